@@ -1,6 +1,8 @@
 """Check that an archive's training goes on in a Learner as it does in nnabla: `tools/check_resume.py FILE`.
 
 Run it with MXNet's interpreter. NNABLA_PYTHON names nnabla's. Inputs of one value a sample get labels of 0 or 1.
+
+A bias just before a BatchNorm is left out. Its true gradient is 0, so what Adam does to it is magnified rounding error.
 """
 
 import argparse
@@ -56,6 +58,18 @@ def rotated(batches, shift):
     return [{name: np.roll(values, shift, axis=0) for name, values in batch.items()} for batch in batches]
 
 
+def biases_before_batch_norm(model):
+    """The biases of layers whose only reader subtracts the batch's own mean."""
+    network = next(network for network in model.proto.network if network.name == model.proto.optimizer[0].network_name)
+    biases = set()
+    for layer in network.function:
+        if layer.type in ("Affine", "Convolution", "Deconvolution") and len(layer.input) == 3:
+            readers = [function for function in network.function if layer.output[0] in function.input]
+            if readers and all(function.batch_normalization_param.batch_stat for function in readers):
+                biases.add(layer.input[2])
+    return biases
+
+
 def random_batches(model, count):
     optimizer = model.proto.optimizer[0]
     network = next(network for network in model.proto.network if network.name == optimizer.network_name)
@@ -89,10 +103,14 @@ def main():
         expected, *reordered = train_in_nnabla(os.environ["NNABLA_PYTHON"], jobs)
         found = differences(learner.to_model(), expected)
         own = [differences(other, expected) for other in reordered]
+    left_out = biases_before_batch_norm(model)
+    found = {name: error for name, error in found.items() if name.partition(":")[0] not in left_out}
     rounding = {name: max(run[name] for run in own) for name in found}
     print(f"{options.file}: {options.steps} steps after {updates}. The largest differences from nnabla:")
     for name in sorted(found, key=found.get, reverse=True)[:3]:
         print(f"  {name}: {found[name]:.1e} (nnabla from itself, with the samples reordered: {rounding[name]:.1e})")
+    if left_out:
+        print(f"Left out, as the true gradient of a bias before a BatchNorm is 0: {', '.join(sorted(left_out))}")
     above = [name for name in found if found[name] > TOLERANCE]
     print(f"Above the limit: {', '.join(above) or 'none'}")
     return int(bool(above))

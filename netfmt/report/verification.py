@@ -4,12 +4,14 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from netfmt.errors import FormatError, NetfmtError, NetfmtWarning
 from netfmt.formats.nnp.compatibility import incompatibilities
 from netfmt.formats.reading import InputShapes, Reading
 from netfmt.formats.zip_reader import Member, first_name, members_of
 from netfmt.model.model import Model
-from netfmt.model.tensors import Tensor, array_of
+from netfmt.model.tensors import Array, Tensor, array_of
 from netfmt.report.config_checks import check_configs
 from netfmt.report.findings import Finding, about
 from netfmt.report.network_checks import check_networks
@@ -83,6 +85,7 @@ def _check_model(subject: Subject, graph_only: bool, progress: Progress) -> Iter
         yield from about(model.unknown_fields, "error", "nnabla", "nnabla 1.39 does not know these fields")
         yield from (Finding(level, "nnabla", message) for level, message in incompatibilities(model, hdf5=hdf5))
     tensors = [(f'weight "{name}"', tensor) for name, tensor in subject.outline.tensors.lazy_items()]
+    weights = len(tensors)
     tensors += [
         (f'solver state {key} of "{name}" in optimizer "{optimizer}"', tensor)
         for optimizer, states in model.solver_states.items()
@@ -90,20 +93,26 @@ def _check_model(subject: Subject, graph_only: bool, progress: Progress) -> Iter
         for key, tensor in state.tensors.lazy_items()
     ]
     done, total = 0, sum(tensor.nbytes for _, tensor in tensors)
-    for label, tensor in tensors:
-        yield from _check_values(label, tensor)
+    for position, (label, tensor) in enumerate(tensors):
+        yield from _check_values(label, tensor, may_be_mask=position < weights)
         done += tensor.nbytes
         if progress:
             progress(done, total)
 
 
-def _check_values(label: str, tensor: Tensor) -> Iterator[Finding]:
+def _is_mask(array: Array) -> bool:
+    return bool((np.isinf(array) | (array == 0)).all())
+
+
+def _check_values(label: str, tensor: Tensor, may_be_mask: bool) -> Iterator[Finding]:
     try:
         array = array_of(tensor)
     except NetfmtError as error:
         yield Finding("error", "checksum", str(error))
         return
     nan, inf = count_nonfinite(array) if is_real(array) else (0, 0)
-    if nan or inf:
+    if may_be_mask and inf and not nan and _is_mask(array):
+        yield Finding("note", "values", f"{label} holds only 0 and infinities, as a mask or a bound does")
+    elif nan or inf:
         counts = " and ".join(f"{count:,} {kind}" for count, kind in ((nan, "NaN"), (inf, "Inf")) if count)
         yield Finding("error", "values", f"{label} has {counts} among its {array.size:,} values")

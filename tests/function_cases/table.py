@@ -69,6 +69,11 @@ class Case:
         operands = enumerate(self.parts()[0])
         return {f"x{at}": self.arrays[at] for at, operand in operands if operand and not operand.stored}
 
+    def inputs_at(self, batch):
+        """Arrays to feed at another batch size."""
+        random, operands = np.random.RandomState(batch), enumerate(self.parts(B=batch)[0])
+        return {f"x{at}": operand.values(random) for at, operand in operands if operand and not operand.stored}
+
     @property
     def expected(self):
         """Real nnabla's outputs, by name."""

@@ -14,13 +14,15 @@ from netfmt.graph.program import Program
 from netfmt.graph.variable import Variable, apply
 from netfmt.runtime import Session
 from tests.function_cases.table import CASES, differences
-from tests.onnx_export.running import checked, exported, operators, random, result, weight
+from tests.onnx_export.running import checked, dimensions, exported, operators, random, result, weight
 
 pytestmark = pytest.mark.filterwarnings("ignore::netfmt.NetfmtWarning")
 
 INEXPRESSIBLE = {"RandBeta", "RandGamma"}
 FIRST_OPSETS = {"Einsum": 12, "MaxPoolingBackward": 16, "RoiAlign": 16, "ScatterAdd": 16}
 NEWEST_IN_EVERY_RUNTIME = 21
+OTHER_BATCH = 3
+NEED_A_FIXED_BATCH = {"CumProd.0", "Prune.0", "Prune.2"}
 
 each_case = pytest.mark.parametrize("case", [c for c in CASES if c.type not in INEXPRESSIBLE], ids=lambda c: c.id)
 
@@ -57,6 +59,21 @@ def test_with_a_variable_batch_across_the_opsets(case):
         assert [entry.version for entry in model.opset_import] == [opset]
         assert_as_in_nnabla(case, model, case.inputs)
     checked(with_variable_batch(case), onnx.defs.onnx_opset_version())
+
+
+@each_case
+def test_a_variable_batch_runs_at_another_size(case):
+    """The test above holds the export at a fixed batch to nnabla's values, so here it gives the expected ones."""
+    program = with_variable_batch(case)
+    if not program.has_variable_batch:
+        return
+    model = checked(program)
+    is_free = any("batch" in str(size) for port in model.graph.input for size in dimensions(port))
+    assert is_free or case.id in NEED_A_FIXED_BATCH
+    if is_free:
+        inputs = case.inputs_at(OTHER_BATCH)
+        expected = Session(checked(case.program(OTHER_BATCH))).run(inputs)
+        assert not differences(list(Session(model).run(inputs).values()), list(expected.values()), case.is_random)
 
 
 @each_case

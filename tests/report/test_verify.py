@@ -187,3 +187,10 @@ def test_mxnet_weights(spoil, words, tmp_path):
     spoil(arrays.parameters, next(iter(arrays.parameters)))
     netfmt.save(params, arrays)
     assert_finds([moved, params], "error", words)
+
+
+@pytest.mark.parametrize("values", [-np.inf, [[0, -np.inf], [0, 0]], [np.inf]])
+def test_a_mask_of_infinities_is_no_error(values):
+    verdict = netfmt.report.verify(netfmt.Model(parameters={"mask": np.array(values, np.float32)}))
+    assert verdict.ok
+    assert [finding.level for finding in verdict.findings if finding.check == "values"] == ["note"]
