@@ -10,9 +10,9 @@ import numpy as np
 from netfmt.errors import UsageError, warn
 from netfmt.formats.options import WriteOptions
 from netfmt.formats.reading import File, Files, InputShapes, Reading, naming
-from netfmt.formats.spokes import FOREIGN_GRAPHS, SUFFIXES, spoke, suffix_named, suffix_of
+from netfmt.formats.registry import FOREIGN_GRAPHS, SUFFIXES, spoke, suffix_named, suffix_of
 from netfmt.formats.validation import as_count, as_path, as_selection, wrong
-from netfmt.graph.selection import Selection
+from netfmt.message.selection import Selection
 from netfmt.model.model import Model
 from netfmt.model.outline import Outline
 from netfmt.model.tensors import Tensors
@@ -115,7 +115,7 @@ def save(
         model.solver_states = {}
     with naming(name):
         if suffix not in FOREIGN_GRAPHS and selection != Selection():
-            from netfmt.graph.editing import selected
+            from netfmt.message.editing import selected
 
             model = selected(model, selection)
         return spoke(SUFFIXES[suffix]).write(destination, suffix, model, options)

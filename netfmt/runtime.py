@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 from netfmt.errors import ShapeError, UnsupportedError, UsageError, listed, unknown_name
 from netfmt.formats.reading import Files, Reading, naming
 from netfmt.formats.validation import as_arrays, as_selection
-from netfmt.graph.selection import Selection, chosen
-from netfmt.graph.trace import trace
+from netfmt.message.selection import Selection, chosen
+from netfmt.message.trace import trace
 from netfmt.model.model import Model
 from netfmt.model.tensors import Array, Tensor
 

@@ -20,7 +20,7 @@ from rich.cells import cell_len
 
 import netfmt
 from netfmt.cli import main as netfmt_main
-from netfmt.formats.spokes import SUFFIXES
+from netfmt.formats.registry import SUFFIXES
 
 MODEL_SUFFIXES = tuple(suffix for suffix in SUFFIXES if suffix != ".npz")
 

@@ -9,8 +9,8 @@ import numpy as np
 
 import netfmt
 from netfmt.graph.dims import UNKNOWN, at_batch, follows_batch
-from netfmt.graph.selection import Selection
-from netfmt.graph.trace import trace
+from netfmt.message.selection import Selection
+from netfmt.message.trace import trace
 
 
 def fault(path):

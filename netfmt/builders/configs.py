@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from netfmt.builders.context import Context, context_message
 from netfmt.builders.messages import added, building, message_of, names_in
-from netfmt.files import PathLike
+from netfmt.io.files import PathLike
 from netfmt.model.model import Model
 from netfmt.schema import messages as pb
 

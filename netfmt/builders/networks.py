@@ -10,8 +10,8 @@ from netfmt.errors import GraphError, UsageError, listed, warn
 from netfmt.graph.dims import follows_batch, is_fixed
 from netfmt.graph.names import UniqueNames
 from netfmt.graph.program import Program, calls_behind, pinned, rewrite
-from netfmt.graph.record import record
 from netfmt.graph.variable import Variable, apply, producer, stored_tensor
+from netfmt.message.record import record
 from netfmt.model.model import Model
 from netfmt.schema import messages as pb
 

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 from netfmt.builders.messages import AnyMessage, message_of, names_in, require
 from netfmt.errors import UsageError, listed, warn
-from netfmt.graph.loops import unroll
 from netfmt.graph.wiring import free_inputs, loose_outputs
+from netfmt.message.loops import unroll
 from netfmt.model.model import Model
 from netfmt.schema import messages as pb
 

@@ -17,8 +17,8 @@ from typing import Literal
 
 from netfmt.checkpoint.savers import Saver, SaverCollection
 from netfmt.errors import FormatError, UsageError, unknown_name, warn
-from netfmt.files import PathLike, replacing, reporting, sync_folder
 from netfmt.formats.validation import as_count, as_dict, as_number, as_path, wrong
+from netfmt.io.files import PathLike, replacing, reporting, sync_folder
 
 _VERSION = 1
 _MANIFEST = re.compile(r"step-(\d{8,})\.json")

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from netfmt.api import load, save
 from netfmt.errors import FormatError, UsageError, listed
-from netfmt.files import PathLike
 from netfmt.formats.validation import as_path, wrong
+from netfmt.io.files import PathLike
 from netfmt.model.model import Model
 
 

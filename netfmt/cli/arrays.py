@@ -33,7 +33,7 @@ def _arrays_in(name: str, path: str) -> "dict[str, Array]":
 
     import numpy as np
 
-    from netfmt.files import reporting
+    from netfmt.io.files import reporting
 
     try:
         with reporting(path), open(path, "rb") as file:

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from netfmt.files import Source
 from netfmt.formats.onnx.exporting import storage
 from netfmt.formats.onnx.exporting.assembly import Exported
 from netfmt.formats.onnx.file import OnnxFile
 from netfmt.graph.names import UniqueNames
+from netfmt.io.files import Source
 from netfmt.model.tensors import LazyTensor, Tensor, Tensors, array_of
 
 

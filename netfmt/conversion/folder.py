@@ -14,9 +14,9 @@ from typing import Any
 from netfmt.conversion import interrupts
 from netfmt.conversion.single import Conversion, convert
 from netfmt.errors import MismatchError, NetfmtError, UsageError
-from netfmt.files import PathLike, reporting
-from netfmt.formats.spokes import FOREIGN_GRAPHS, suffix_named
+from netfmt.formats.registry import FOREIGN_GRAPHS, suffix_named
 from netfmt.formats.validation import as_count, as_path
+from netfmt.io.files import PathLike, reporting
 
 _GRAPHS = (".nnp", ".nntxt", ".prototxt", ".protobuf", ".onnx", "-symbol.json", ".tar.gz")
 

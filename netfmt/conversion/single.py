@@ -13,13 +13,13 @@ from netfmt.conversion.renaming import new_names
 from netfmt.conversion.source import read_source
 from netfmt.conversion.staging import publish, staging
 from netfmt.errors import GraphError, MismatchError, UnsupportedError, UnsupportedNode, UsageError, listed, warn
-from netfmt.files import PathLike
 from netfmt.formats.mxnet.checkpoint import warn_of_later_epoch
 from netfmt.formats.reading import Files, InputShapes, Reading
-from netfmt.formats.spokes import FOREIGN_GRAPHS, WEIGHTS_ONLY, suffix_of
+from netfmt.formats.registry import FOREIGN_GRAPHS, WEIGHTS_ONLY, suffix_of
 from netfmt.formats.validation import as_arrays, as_count, as_path, as_selection, as_strings, wrong
-from netfmt.graph import editing
-from netfmt.graph.selection import Selection
+from netfmt.io.files import PathLike
+from netfmt.message import editing
+from netfmt.message.selection import Selection
 from netfmt.model.model import Model
 
 

@@ -6,11 +6,11 @@ from netfmt.errors import GraphError, NetfmtError, UsageError, warn
 from netfmt.formats.mxnet.arrays import read_arrays
 from netfmt.formats.mxnet.checkpoint import checkpoint_of
 from netfmt.formats.reading import Reading
-from netfmt.formats.spokes import SUFFIXES, WEIGHTS_ONLY
+from netfmt.formats.registry import SUFFIXES, WEIGHTS_ONLY
 from netfmt.graph.dims import fixed
 from netfmt.graph.program import Program
-from netfmt.graph.selection import Selection
-from netfmt.graph.trace import trace
+from netfmt.message.selection import Selection
+from netfmt.message.trace import trace
 from netfmt.model.model import Model
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from netfmt.errors import NetfmtError, NetfmtWarning, warn
-from netfmt.files import CHUNK_BYTES, replacing_all, reporting
+from netfmt.io.files import CHUNK_BYTES, replacing_all, reporting
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """Says what a file really is when no format claims it."""
 
 from netfmt.errors import FormatError
-from netfmt.files import Source
+from netfmt.io.files import Source
 
 _PICKLES = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _SIGNATURES = {

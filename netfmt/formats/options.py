@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from netfmt.graph.selection import Selection
+from netfmt.message.selection import Selection
 from netfmt.model.tensors import Tensors
 
 

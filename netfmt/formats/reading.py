@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from netfmt.errors import GraphError, UnsupportedError, UsageError, listed
-from netfmt.files import PathLike, Source
 from netfmt.formats.layer_names import value_names
 from netfmt.formats.options import ReadOptions
-from netfmt.formats.spokes import format_of, spoke
+from netfmt.formats.registry import format_of, spoke
 from netfmt.formats.validation import as_count, as_names, as_path, as_shapes
-from netfmt.graph.selection import Selection
+from netfmt.io.files import PathLike, Source
+from netfmt.message.selection import Selection
 from netfmt.model.model import Model
 from netfmt.model.outline import Outline
 from netfmt.model.tensors import Tensors
@@ -121,7 +121,7 @@ class Reading:
             if len(self.sources) > 1:
                 self._require_distinct_networks(model)
             if self.is_cut and not self.is_foreign:
-                from netfmt.graph.editing import selected
+                from netfmt.message.editing import selected
 
                 cut = Selection(inputs=options.inputs, outputs=options.outputs, input_shapes=options.input_shapes)
                 if within:

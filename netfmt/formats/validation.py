@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from netfmt.errors import UsageError
-from netfmt.graph.selection import Selection
+from netfmt.message.selection import Selection
 from netfmt.model.tensors import Array
 
 

@@ -8,13 +8,13 @@ from typing import IO, Any
 
 from netfmt import limits
 from netfmt.errors import FormatError, UnsupportedError, listed, warn
-from netfmt.files import Destination, Source, replacing
-from netfmt.formats import raw
 from netfmt.formats.losses import warn_of_losses
-from netfmt.formats.npy import npy_pieces, read_npy
 from netfmt.formats.options import ReadOptions, WriteOptions
-from netfmt.formats.zip_reader import first_name, is_safe_name, members_of
-from netfmt.formats.zip_writer import writing_zip
+from netfmt.io import raw
+from netfmt.io.files import Destination, Source, replacing
+from netfmt.io.npy import npy_pieces, read_npy
+from netfmt.io.zip_reader import first_name, is_safe_name, members_of
+from netfmt.io.zip_writer import writing_zip
 from netfmt.model.model import Model, checked_metadata
 from netfmt.model.outline import Outline
 

@@ -10,12 +10,12 @@ from netfmt.builders.roles import Target
 from netfmt.errors import GraphError, UsageError, listed, warn
 from netfmt.gluon import optimizers
 from netfmt.gluon.capture import OPTIMIZER
-from netfmt.graph.loops import unroll
 from netfmt.graph.lowering import lower
-from netfmt.graph.parameters import stored_name
 from netfmt.graph.program import Program
-from netfmt.graph.selection import Selection
-from netfmt.graph.trace import trace
+from netfmt.message.loops import unroll
+from netfmt.message.parameters import stored_name
+from netfmt.message.selection import Selection
+from netfmt.message.trace import trace
 from netfmt.model.model import Model
 from netfmt.schema import messages as pb
 

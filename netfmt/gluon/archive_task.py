@@ -20,9 +20,9 @@ from netfmt.gluon.twins import twin_of_optimizer, twin_of_solver
 from netfmt.gluon.weights import Slots, assign
 from netfmt.graph.names import UniqueNames
 from netfmt.graph.program import Program
-from netfmt.graph.record import inference_model
-from netfmt.graph.selection import Selection
 from netfmt.graph.variable import Call
+from netfmt.message.record import inference_model
+from netfmt.message.selection import Selection
 from netfmt.model.model import Model
 from netfmt.model.tensors import Array
 

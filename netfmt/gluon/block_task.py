@@ -14,7 +14,7 @@ from netfmt.gluon.restoring import restore_block
 from netfmt.gluon.symbols import RUNTIME, settle_shapes, traced
 from netfmt.gluon.weights import Slot, Slots, initialize_the_rest
 from netfmt.gluon.wiring import Wiring
-from netfmt.graph.record import inference_model
+from netfmt.message.record import inference_model
 from netfmt.model.model import Model
 
 

@@ -16,9 +16,9 @@ from netfmt.gluon.checks import warn_of_stuck_biases
 from netfmt.gluon.weights import Slot, Slots, assign, is_constant
 from netfmt.graph.dims import BATCH, at_batch
 from netfmt.graph.program import Program
-from netfmt.graph.selection import Selection
-from netfmt.graph.trace import trace
 from netfmt.graph.variable import Variable
+from netfmt.message.selection import Selection
+from netfmt.message.trace import trace
 from netfmt.model.model import Model
 
 

@@ -19,8 +19,8 @@ from netfmt.gluon.wiring import Wiring
 from netfmt.graph.dims import BATCH, at_batch, fixed
 from netfmt.graph.names import ParameterNames
 from netfmt.graph.program import Program
-from netfmt.graph.record import inference_model
 from netfmt.graph.variable import Variable
+from netfmt.message.record import inference_model
 from netfmt.model.model import Model
 
 OPTIMIZER = "optimizer"

@@ -12,13 +12,13 @@ from netfmt.api import load, save
 from netfmt.checkpoint import Saver
 from netfmt.checkpoint.savers import with_extension
 from netfmt.errors import UsageError, listed
-from netfmt.files import PathLike
 from netfmt.formats.reading import naming
 from netfmt.gluon.capture import captured, without_network
 from netfmt.gluon.checks import require_trainer
 from netfmt.gluon.restoring import restore_block
 from netfmt.gluon.weights import Slot, assign, paired, parameters_of, warn_of_unused
 from netfmt.gluon.wiring import Wiring
+from netfmt.io.files import PathLike
 from netfmt.model.model import Model
 
 

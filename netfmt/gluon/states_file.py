@@ -5,12 +5,12 @@ import struct
 from typing import Any
 
 from netfmt.errors import FormatError, NetfmtError, UsageError
-from netfmt.files import PathLike, Source
 from netfmt.formats.mxnet.records import MAGIC, read_records
 from netfmt.formats.reading import naming
 from netfmt.gluon.arrays import leaves
 from netfmt.gluon.checks import require_trainer
 from netfmt.gluon.state import LiveState, install
+from netfmt.io.files import PathLike, Source
 from netfmt.model.tensors import Array, array_of
 
 

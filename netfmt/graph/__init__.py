@@ -1,1 +1,1 @@
-"""Networks as Python objects: variables, calls, shapes, and the way to and from messages."""
+"""The typed graph, which knows no file format."""

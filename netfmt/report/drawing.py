@@ -7,9 +7,9 @@ import subprocess
 from collections.abc import Iterator
 
 from netfmt.errors import FileError, UsageError
-from netfmt.files import PathLike, replacing
 from netfmt.formats.reading import InputShapes
 from netfmt.formats.validation import as_path
+from netfmt.io.files import PathLike, replacing
 from netfmt.report.diagram import Box, Diagram, diagram_of
 from netfmt.report.subject import Loop, Reportable, Subject
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from netfmt.errors import GraphError, LimitError
 from netfmt.graph.catalogue import is_function
-from netfmt.graph.loops import FlatNetwork, unroll
-from netfmt.graph.parameters import stored_name
 from netfmt.graph.wiring import free_inputs, running_order
+from netfmt.message.loops import FlatNetwork, unroll
+from netfmt.message.parameters import stored_name
 from netfmt.model.outline import GraphOutline
 from netfmt.model.tensors import Tensors
 from netfmt.model.text import shape_text

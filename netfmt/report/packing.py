@@ -9,15 +9,15 @@ from pathlib import Path
 
 from netfmt.api import load, save
 from netfmt.errors import FormatError, UsageError, listed
-from netfmt.files import PathLike, Source, reporting
 from netfmt.formats.nnp import layout
 from netfmt.formats.nnp.kinds import Kind, kind_of
 from netfmt.formats.nnp.packing import pack_members, unpacked_members
 from netfmt.formats.nnp.text_reader import parse_text
 from netfmt.formats.reading import InputShapes, Reading
-from netfmt.formats.spokes import suffix_of
+from netfmt.formats.registry import suffix_of
 from netfmt.formats.validation import as_path
-from netfmt.formats.zip_reader import Member, is_junk
+from netfmt.io.files import PathLike, Source, reporting
+from netfmt.io.zip_reader import Member, is_junk
 from netfmt.model.model import Model
 from netfmt.report.subject import Reportable
 

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 import h5py
 from google.protobuf.message import DecodeError
 
-from netfmt.files import Source
 from netfmt.formats.nnp import layout
 from netfmt.formats.nnp.binary_reader import read_binary
 from netfmt.formats.nnp.hdf5_reader import read_hdf5
 from netfmt.formats.nnp.kinds import Kind, binary_root, kind_of
 from netfmt.formats.nnp.scopes import confusable
-from netfmt.formats.zip_reader import is_junk, members_of
-from netfmt.graph.loops import stored_arguments
+from netfmt.io.files import Source
+from netfmt.io.zip_reader import is_junk, members_of
+from netfmt.message.loops import stored_arguments
 from netfmt.model.tensors import Tensors
 from netfmt.report.findings import Finding, about
 from netfmt.schema import messages as pb

@@ -9,7 +9,7 @@ import numpy as np
 from netfmt.errors import FormatError, NetfmtError, NetfmtWarning
 from netfmt.formats.nnp.compatibility import incompatibilities
 from netfmt.formats.reading import InputShapes, Reading
-from netfmt.formats.zip_reader import Member, first_name, members_of
+from netfmt.io.zip_reader import Member, first_name, members_of
 from netfmt.model.model import Model
 from netfmt.model.tensors import Array, Tensor, array_of
 from netfmt.report.config_checks import check_configs

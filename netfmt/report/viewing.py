@@ -9,8 +9,8 @@ from pathlib import Path, PurePath
 
 from netfmt.api import save
 from netfmt.errors import UsageError
-from netfmt.files import Source, reporting
 from netfmt.formats.reading import Files, Reading
+from netfmt.io.files import Source, reporting
 
 _LOOPBACK = "127.0.0.1"
 

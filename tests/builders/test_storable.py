@@ -9,7 +9,7 @@ from netfmt import functions as F
 from netfmt.graph.dims import BATCH as B
 from netfmt.graph.dims import at_batch
 from netfmt.graph.program import Program
-from netfmt.graph.record import inference_model
+from netfmt.message.record import inference_model
 from tests.builders.oracle import find_runtime, run_in_cpp, run_in_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:nnabla's C")

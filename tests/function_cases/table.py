@@ -13,8 +13,8 @@ from netfmt.graph.arguments import OPEN
 from netfmt.graph.catalogue import function_types, spec_of
 from netfmt.graph.dims import BATCH
 from netfmt.graph.program import Program
-from netfmt.graph.record import inference_model
 from netfmt.graph.variable import Variable, apply
+from netfmt.message.record import inference_model
 from tests.function_cases.operands import Operand
 
 RECORDING = Path(__file__).with_name("expected.npz")

@@ -9,8 +9,8 @@ from netfmt import functions as F
 from netfmt.errors import ShapeError
 from netfmt.graph.catalogue import function_types, spec_of
 from netfmt.graph.dims import BATCH, UNKNOWN, SymbolicError, at_batch
-from netfmt.graph.trace import trace
 from netfmt.graph.variable import Variable, apply
+from netfmt.message.trace import trace
 from tests.function_cases.table import CASES, SIZES, Case, differences
 from tools.fuzz_functions import UNRUNNABLE, export, inferred
 from tools.oracles import jobs

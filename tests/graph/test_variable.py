@@ -10,8 +10,8 @@ from netfmt import functions as F
 from netfmt.errors import ShapeError, UsageError
 from netfmt.graph.dims import BATCH
 from netfmt.graph.program import Program, calls_behind
-from netfmt.graph.record import inference_model
 from netfmt.graph.variable import Variable
+from netfmt.message.record import inference_model
 
 SHAPES = {"x": (2, 3, 4), "y": (2, 1, 4), "m": (4, 5), "v": (4,), "t": (2, 4, 3), "u": (3, 2, 4, 2)}
 ARITHMETIC = [

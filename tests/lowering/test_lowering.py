@@ -11,7 +11,7 @@ from netfmt import functions as F
 from netfmt.graph.dims import BATCH
 from netfmt.graph.lowering import DECOMPOSITIONS, lower, refusal
 from netfmt.graph.program import Program
-from netfmt.graph.record import inference_model
+from netfmt.message.record import inference_model
 from tests.function_cases.table import CASES, differences
 
 

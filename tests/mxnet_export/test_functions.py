@@ -6,7 +6,7 @@ import pytest
 import netfmt
 from netfmt.formats.mxnet.exporting import RULES
 from netfmt.graph.lowering import DECOMPOSITIONS, lower
-from netfmt.graph.trace import trace
+from netfmt.message.trace import trace
 from tests.function_cases.table import CASES, differences
 from tests.mxnet_export.in_mxnet import run_all
 

@@ -10,7 +10,7 @@ from netfmt import Variable
 from netfmt import functions as F
 from netfmt.formats.mxnet.exporting import to_symbol
 from netfmt.graph.program import Program
-from netfmt.graph.record import inference_model
+from netfmt.message.record import inference_model
 from tests.mxnet_export.in_mxnet import run_all
 
 

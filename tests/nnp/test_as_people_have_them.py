@@ -10,8 +10,8 @@ import pytest
 
 import netfmt
 from netfmt.api import describe
-from netfmt.files import Source
 from netfmt.formats.nnp.packing import pack_members, unpacked_members
+from netfmt.io.files import Source
 from tests.nnp.samples import DATA, adder, content, full, loaded, members, saved, zipped
 
 pytestmark = pytest.mark.filterwarnings("error")

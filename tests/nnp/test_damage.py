@@ -170,14 +170,14 @@ PAST_A_LIMIT = {
 }
 CAPPED = """
 import resource, sys
-import h5py, netfmt, netfmt.graph.trace
+import h5py, netfmt, netfmt.message.trace
 
 in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (in_use + (256 << 20),) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 for name in sys.argv[1:]:
     try:
-        netfmt.graph.trace.trace(netfmt.load(name))
+        netfmt.message.trace.trace(netfmt.load(name))
     except netfmt.FormatError as error:
         print(error)
 """

@@ -9,7 +9,7 @@ from google.protobuf import text_format
 
 import netfmt
 from netfmt.formats.nnp.compatibility import incompatibilities
-from netfmt.formats.raw import STORED_DTYPES
+from netfmt.io.raw import STORED_DTYPES
 from tests.builders.oracle import find_runtime, run_in_cpp
 from tests.nnp.samples import OPTIMIZER, adder, full, saved
 

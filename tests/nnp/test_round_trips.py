@@ -15,8 +15,8 @@ from hypothesis.extra import numpy as numpy_st
 
 import netfmt
 from netfmt.api import describe
-from netfmt.formats import zip_writer
-from netfmt.formats.raw import STORED_DTYPES
+from netfmt.io import zip_writer
+from netfmt.io.raw import STORED_DTYPES
 from tests.nnp.samples import (
     DATA,
     Counting,

@@ -9,7 +9,7 @@ import pytest
 import safetensors.numpy
 
 import netfmt
-from netfmt.formats.raw import STORED_DTYPES
+from netfmt.io.raw import STORED_DTYPES
 from tests.nnp.samples import arrays, full, loaded, saved
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -11,9 +11,9 @@ from netfmt import functions as F
 from netfmt.errors import FormatError, NetfmtWarning, UsageError
 from netfmt.formats.onnx.exporting import storage, to_onnx
 from netfmt.graph.program import Program
-from netfmt.graph.record import inference_model
-from netfmt.graph.trace import trace
 from netfmt.graph.variable import Variable
+from netfmt.message.record import inference_model
+from netfmt.message.trace import trace
 from netfmt.model.model import SolverState
 from netfmt.model.tensors import LazyTensor
 from netfmt.runtime import Session

@@ -16,10 +16,10 @@ LAYERS = [
     "api runtime",
     "formats",
     "builders solvers initializer",
+    "message",
     "graph functions",
-    "model",
-    "schema files limits",
-    "errors",
+    "model schema io",
+    "errors limits",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
 SPOKES = {"nnp", "onnx", "mxnet", "weights"}

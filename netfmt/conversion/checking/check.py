@@ -16,11 +16,11 @@ from netfmt.conversion.checking.runners import FRAMEWORK_NAMES, ForEachFeed, Run
 from netfmt.conversion.checking.sides import FRAMEWORKS, Job, native_result, native_source, through_onnx
 from netfmt.conversion.checking.structure import as_written, require_same_content, require_same_interface
 from netfmt.errors import MismatchError, NetfmtError, NetfmtWarning, UnsupportedError, UsageError, warn
-from netfmt.files import PathLike
-from netfmt.formats.spokes import FOREIGN_GRAPHS, WEIGHTS_ONLY
+from netfmt.formats.registry import FOREIGN_GRAPHS, WEIGHTS_ONLY
 from netfmt.graph.program import Program
-from netfmt.graph.selection import Selection
-from netfmt.graph.trace import trace
+from netfmt.io.files import PathLike
+from netfmt.message.selection import Selection
+from netfmt.message.trace import trace
 from netfmt.model.model import Model
 
 _RANDOM = ("Rand", "Randint", "Randn", "RandBinomial", "RandBeta", "RandGamma", "RandomChoice")

@@ -14,8 +14,8 @@ import numpy as np
 
 from netfmt.conversion.checking.feeds import Feed, Feeds
 from netfmt.errors import UsageError
-from netfmt.files import PathLike, reporting
 from netfmt.formats.validation import as_path
+from netfmt.io.files import PathLike, reporting
 from netfmt.runtime import Session
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ from pathlib import Path
 from netfmt.api import save
 from netfmt.conversion.checking.runners import InFramework, InOnnxRuntime, Runner
 from netfmt.formats.reading import Reading
-from netfmt.formats.spokes import SUFFIXES, suffix_of
-from netfmt.graph.editing import selected
+from netfmt.formats.registry import SUFFIXES, suffix_of
 from netfmt.graph.program import Program
-from netfmt.graph.selection import Selection, chosen
+from netfmt.message.editing import selected
+from netfmt.message.selection import Selection, chosen
 from netfmt.model.model import Model
 
 FRAMEWORKS = {"nnp": "nnabla", "mxnet": "mxnet"}

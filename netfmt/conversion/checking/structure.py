@@ -7,9 +7,9 @@ from netfmt.api import describe
 from netfmt.conversion.checking.sides import Job
 from netfmt.errors import MismatchError, listed
 from netfmt.graph.dims import UNKNOWN, Shape, at_batch
-from netfmt.graph.editing import cast, selected
 from netfmt.graph.program import Program, pinned
-from netfmt.graph.selection import Selection
+from netfmt.message.editing import cast, selected
+from netfmt.message.selection import Selection
 from netfmt.model.model import Model
 from netfmt.model.outline import GraphOutline
 from netfmt.model.tensors import Tensor, array_of

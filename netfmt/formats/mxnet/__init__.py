@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from netfmt.errors import FormatError, UsageError
-from netfmt.files import Destination, Source, replacing
 from netfmt.formats.losses import warn_of_losses
 from netfmt.formats.mxnet.arrays import is_array_file, read_arrays, without_notes, write_arrays
 from netfmt.formats.mxnet.bundles import is_bundle
@@ -14,6 +13,7 @@ from netfmt.formats.mxnet.checkpoint import SYMBOL_SUFFIX, Checkpoint, checkpoin
 from netfmt.formats.mxnet.documents import encoded, is_symbol, read_document, with_bare_labels
 from netfmt.formats.mxnet.symbol import Symbol, symbol_of
 from netfmt.formats.options import ReadOptions, WriteOptions
+from netfmt.io.files import Destination, Source, replacing
 from netfmt.model.model import Model
 from netfmt.model.outline import Outline
 
@@ -42,7 +42,7 @@ def read(sources: Sequence[Source], options: ReadOptions) -> Model:
             raise _no_graph(sources)
         return arrays
     from netfmt.formats.mxnet.importing import import_symbol
-    from netfmt.graph.record import inference_model
+    from netfmt.message.record import inference_model
 
     with _symbol_in(checkpoint.symbol) as symbol:
         return inference_model(import_symbol(symbol, arrays.parameters, options).program)

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import IO
 
 from netfmt.errors import FormatError, listed, warn
-from netfmt.files import Source
 from netfmt.formats.impostors import impostor
 from netfmt.formats.mxnet.records import MAGIC, Record, read_records, write_records
 from netfmt.formats.mxnet.zipped import is_array_zip, read_zip
+from netfmt.io.files import Source
 from netfmt.model.model import Model
 from netfmt.model.tensors import Tensors
 

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from netfmt import limits
 from netfmt.errors import FormatError
-from netfmt.files import Source, reporting
+from netfmt.io.files import Source, reporting
 
 _GZIP = b"\x1f\x8b"
 _TAR_MARK = slice(257, 262)

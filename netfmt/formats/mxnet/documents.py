@@ -6,8 +6,8 @@ from typing import Any
 
 from netfmt import limits
 from netfmt.errors import FormatError
-from netfmt.files import Source
 from netfmt.formats.mxnet.operators import ALIASES, LOSS_HEADS
+from netfmt.io.files import Source
 
 _START = re.compile(r'\s*\{\s*"(nodes|arg_nodes|node_row_ptr|heads|attrs)"\s*:')
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from netfmt import limits
 from netfmt.errors import FormatError, UnsupportedError
-from netfmt.files import Source
-from netfmt.formats import raw
 from netfmt.formats.mxnet.sparse import densified
-from netfmt.formats.raw import from_bfloat16
+from netfmt.io import raw
+from netfmt.io.files import Source
+from netfmt.io.raw import from_bfloat16
 from netfmt.model.tensors import LazyTensor, Tensor, array_of
 
 MAGIC = struct.pack("<Q", 0x112)

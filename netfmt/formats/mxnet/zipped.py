@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 from netfmt.errors import FormatError
-from netfmt.files import Source
 from netfmt.formats.mxnet.records import Record
 from netfmt.formats.mxnet.sparse import densified
-from netfmt.formats.npy import read_npy
-from netfmt.formats.zip_reader import Member, first_name, members_of
+from netfmt.io.files import Source
+from netfmt.io.npy import read_npy
+from netfmt.io.zip_reader import Member, first_name, members_of
 from netfmt.model.tensors import LazyTensor
 
 _SPARSE_PARTS = ("data", "indptr", "indices", "shape", "format")

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from netfmt.files import Destination, Source
 from netfmt.formats.nnp.kinds import kind_of
 from netfmt.formats.options import ReadOptions, WriteOptions
+from netfmt.io.files import Destination, Source
 from netfmt.model.model import Model
 from netfmt.model.outline import Outline
 

@@ -7,8 +7,8 @@ from netfmt.formats.nnp.hdf5_writer import parameter_file, state_file
 from netfmt.formats.nnp.scopes import confusable, hdf5_path
 from netfmt.formats.nnp.text_writer import text_of
 from netfmt.formats.options import WriteOptions
-from netfmt.formats.zip_reader import is_safe_name
-from netfmt.formats.zip_writer import ZipWriter, writing_zip
+from netfmt.io.zip_reader import is_safe_name
+from netfmt.io.zip_writer import ZipWriter, writing_zip
 from netfmt.model.model import Model, States, checked_metadata, state_tensors
 from netfmt.schema import messages as pb
 

@@ -9,9 +9,9 @@ from google.protobuf.message import DecodeError
 
 from netfmt import limits
 from netfmt.errors import FormatError
-from netfmt.files import Source
-from netfmt.formats import raw
 from netfmt.formats.nnp import inline
+from netfmt.io import raw
+from netfmt.io.files import Source
 from netfmt.model.tensors import Tensor, Tensors
 from netfmt.schema import messages as pb
 from netfmt.schema import wire

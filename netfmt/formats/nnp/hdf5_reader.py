@@ -11,8 +11,8 @@ from h5py import h5a, h5d, h5l, h5o, h5z
 
 from netfmt import limits
 from netfmt.errors import FormatError
-from netfmt.files import Source
-from netfmt.formats import raw
+from netfmt.io import raw
+from netfmt.io.files import Source
 from netfmt.model.model import SolverState
 from netfmt.model.tensors import Array, LazyTensor, Tensors
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from netfmt import limits
 from netfmt.errors import UnsupportedError, listed
-from netfmt.formats import raw
 from netfmt.formats.nnp.hdf5_encoding import SUPERBLOCK_BYTES, Link, Metadata, attribute
 from netfmt.formats.nnp.scopes import clashing, hdf5_path
+from netfmt.io import raw
 from netfmt.model.model import States
 from netfmt.model.tensors import Tensor, Tensors
 

@@ -12,16 +12,16 @@ from isal.isal_zlib import crc32, crc32_combine
 
 from netfmt import limits
 from netfmt.errors import FormatError
-from netfmt.files import Source
-from netfmt.formats import raw
-from netfmt.formats.threads import Helper
-from netfmt.formats.zip_reader import Member
+from netfmt.io import raw
+from netfmt.io.files import Source
+from netfmt.io.threads import Helper
+from netfmt.io.zip_reader import Member
 from netfmt.model.model import SolverState
 from netfmt.model.tensors import Array, LazyTensor, Tensor, Tensors
 
 if TYPE_CHECKING:
     from netfmt.formats.nnp.hdf5_writer import Place
-    from netfmt.formats.zip_writer import Written
+    from netfmt.io.zip_writer import Written
 
 _Type = tuple[tuple[int, ...], np.dtype[Any], int]  # shape, dtype and size in bytes
 _WORTH_A_THREAD = 4 << 20

@@ -6,7 +6,7 @@ import numpy as np
 from google.protobuf.message import EncodeError, Message
 
 from netfmt.errors import FormatError, UnsupportedError, listed, warn
-from netfmt.formats import raw
+from netfmt.io import raw
 from netfmt.model.model import SolverState, States
 from netfmt.model.tensors import Array, LazyTensor, Tensor, Tensors, array_of
 from netfmt.schema import messages as pb

@@ -5,10 +5,10 @@ import itertools
 import re
 
 from netfmt.errors import FormatError
-from netfmt.files import Source
 from netfmt.formats.nnp.hdf5_encoding import HDF5_SIGNATURE
 from netfmt.formats.nnp.layout import VERSION_MEMBER, is_model_member
-from netfmt.formats.zip_reader import first_name, is_junk, members_of
+from netfmt.io.files import Source
+from netfmt.io.zip_reader import first_name, is_junk, members_of
 from netfmt.schema import messages as pb
 from netfmt.schema import wire
 

@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Sequence
 from urllib.parse import quote, unquote
 
-from netfmt.formats.zip_reader import Member, is_safe_name
+from netfmt.io.zip_reader import Member, is_safe_name
 
 VERSION_MEMBER = "nnp_version.txt"
 GRAPH_MEMBER = "network.nntxt"

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from netfmt.errors import NetfmtError
 from netfmt.graph.dims import BATCH, Shape
-from netfmt.graph.loops import FlatNetwork, stored_arguments, unroll
-from netfmt.graph.replay import survey
 from netfmt.graph.wiring import free_inputs, loose_outputs, running_order
+from netfmt.message.loops import FlatNetwork, stored_arguments, unroll
+from netfmt.message.replay import survey
 from netfmt.model.model import Model
 from netfmt.model.outline import GraphOutline, Layer, Outline, OutlineShape
 from netfmt.schema import messages as pb

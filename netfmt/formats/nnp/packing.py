@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from netfmt.errors import UsageError
-from netfmt.files import Destination, Source, replacing
-from netfmt.formats import raw
 from netfmt.formats.nnp import layout
 from netfmt.formats.nnp.kinds import Kind, kind_of
 from netfmt.formats.nnp.reading import Reader
-from netfmt.formats.zip_reader import Member, is_junk, is_safe_name, members_of
-from netfmt.formats.zip_writer import writing_zip
+from netfmt.io import raw
+from netfmt.io.files import Destination, Source, replacing
+from netfmt.io.zip_reader import Member, is_junk, is_safe_name, members_of
+from netfmt.io.zip_writer import writing_zip
 
 
 def unpacked_members(source: Source) -> dict[str, Member]:

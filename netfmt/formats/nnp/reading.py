@@ -5,13 +5,13 @@ from pathlib import PurePath
 
 from netfmt import limits
 from netfmt.errors import FormatError, listed, warn
-from netfmt.files import Source
 from netfmt.formats.nnp import index, inline, layout
 from netfmt.formats.nnp.binary_reader import decoding, read_binary, read_optimizer
 from netfmt.formats.nnp.hdf5_encoding import HDF5_SIGNATURE
 from netfmt.formats.nnp.kinds import Kind, binary_root, kind_of
 from netfmt.formats.nnp.layout import UNNAMED_OPTIMIZER
-from netfmt.formats.zip_reader import Member, members_of
+from netfmt.io.files import Source
+from netfmt.io.zip_reader import Member, members_of
 from netfmt.model.model import Model, States
 from netfmt.model.tensors import Tensors
 from netfmt.schema import messages as pb

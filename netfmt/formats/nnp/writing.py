@@ -4,8 +4,6 @@ import numbers
 
 from netfmt import limits
 from netfmt.errors import UsageError, listed, warn
-from netfmt.files import Destination, replacing
-from netfmt.formats import raw
 from netfmt.formats.losses import warn_of_losses
 from netfmt.formats.nnp import inline
 from netfmt.formats.nnp.archive_writer import write_archive
@@ -15,6 +13,8 @@ from netfmt.formats.nnp.layout import UNNAMED_OPTIMIZER
 from netfmt.formats.nnp.scopes import confusable
 from netfmt.formats.nnp.text_writer import text_of
 from netfmt.formats.options import WriteOptions
+from netfmt.io import raw
+from netfmt.io.files import Destination, replacing
 from netfmt.model.model import Model, state_tensors
 from netfmt.model.tensors import Tensor
 from netfmt.schema import messages as pb

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from netfmt.files import Destination, Source
 from netfmt.formats.options import ReadOptions, WriteOptions
+from netfmt.io.files import Destination, Source
 from netfmt.model.model import Model
 from netfmt.model.outline import Outline
 

@@ -10,8 +10,8 @@ from onnx import helper, numpy_helper
 
 from netfmt import limits
 from netfmt.errors import FormatError, NetfmtError, ShapeError, UsageError, listed, warn
-from netfmt.files import Source
 from netfmt.formats.onnx.tensors import TensorReader, densified
+from netfmt.io.files import Source
 from netfmt.model.tensors import Tensors, array_of
 
 # The most that one protobuf message holds.

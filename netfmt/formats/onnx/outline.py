@@ -10,12 +10,12 @@ import onnx
 from onnx import helper
 
 from netfmt.errors import NetfmtError
-from netfmt.files import Source
 from netfmt.formats.onnx.cutting import BATCH_NAME, batch_symbols, names_read, shape_of, shaped
 from netfmt.formats.onnx.file import ONNX_ERRORS, OnnxFile, name_of, nodes_within, opsets_of, type_of
 from netfmt.formats.onnx.tensors import decoded, dtype_of
 from netfmt.formats.options import ReadOptions
 from netfmt.graph.names import UniqueNames
+from netfmt.io.files import Source
 from netfmt.model.outline import GraphOutline, Layer, Outline
 
 _SHOWN_ELEMENTS = 8

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 
 from netfmt import limits
 from netfmt.errors import FormatError, UnsupportedError, UsageError
-from netfmt.files import Source
+from netfmt.io.files import Source
 from netfmt.model.tensors import Array, LazyTensor
 
 

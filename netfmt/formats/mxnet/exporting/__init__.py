@@ -8,7 +8,7 @@ from netfmt.formats.mxnet.exporting.layout import Layout
 from netfmt.formats.mxnet.exporting.translation import Export, Placement, to_symbol
 from netfmt.formats.mxnet.exporting.writer import exports as RULES
 from netfmt.formats.options import WriteOptions
-from netfmt.graph.trace import trace
+from netfmt.message.trace import trace
 from netfmt.model.model import Model
 from netfmt.model.tensors import Tensors
 

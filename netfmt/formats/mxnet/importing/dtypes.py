@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from netfmt import functions as F
 from netfmt.formats.mxnet.records import DTYPES
 from netfmt.formats.mxnet.symbol import Node
-from netfmt.graph.idioms.arithmetic import truncate, wrapped
+from netfmt.graph.build.arithmetic import truncate, wrapped
 from netfmt.graph.variable import Variable
 
 LOWEST = -3.4028234663852886e38  # of float32

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from netfmt.errors import UnsupportedError
+from netfmt.graph.build.constants import EXACT_INTEGERS
 from netfmt.graph.dims import fixed, is_fixed
-from netfmt.graph.idioms.constants import EXACT_INTEGERS
 from netfmt.graph.program import Program, rewrite
 from netfmt.graph.variable import Call, Variable, apply
 from netfmt.model.tensors import Array, LazyTensor, Tensor, array_of

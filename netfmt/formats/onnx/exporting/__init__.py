@@ -4,14 +4,14 @@ from pathlib import Path
 
 import onnx
 
-from netfmt.files import Destination
 from netfmt.formats.leftovers import warn_of_leftovers
 from netfmt.formats.onnx.exporting import rules, storage  # noqa: F401 - importing the rules registers them
 from netfmt.formats.onnx.exporting.translation import DEFAULT_OPSET, translated
 from netfmt.formats.onnx.exporting.writer import exports as RULES
 from netfmt.formats.options import WriteOptions
 from netfmt.graph.program import Program
-from netfmt.graph.trace import trace
+from netfmt.io.files import Destination
+from netfmt.message.trace import trace
 from netfmt.model.model import Model, checked_metadata
 
 __all__ = ["DEFAULT_OPSET", "RULES", "to_onnx", "write"]

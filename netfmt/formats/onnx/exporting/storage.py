@@ -8,8 +8,8 @@ import onnx
 from onnx import helper
 
 from netfmt.errors import UsageError
-from netfmt.files import Destination, replacing, replacing_all
 from netfmt.formats.onnx.exporting.assembly import Exported
+from netfmt.io.files import Destination, replacing, replacing_all
 from netfmt.model.tensors import Array, Tensor, array_of
 
 # Protobuf cannot parse a larger message.

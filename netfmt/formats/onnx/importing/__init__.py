@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import onnx
 
 from netfmt.errors import GraphError, LimitError, UnsupportedError, warn
-from netfmt.files import Source
 from netfmt.formats.onnx.cutting import cut, shape_of
 from netfmt.formats.onnx.file import OnnxFile, opsets_of
 from netfmt.formats.onnx.importing.dtypes import checked, is_wide
@@ -19,8 +18,9 @@ from netfmt.formats.onnx.tensors import dtype_of
 from netfmt.formats.options import ReadOptions
 from netfmt.graph.dims import Shape, SymbolicError, at_batch, is_fixed
 from netfmt.graph.program import Program
-from netfmt.graph.record import inference_model
 from netfmt.graph.variable import Variable
+from netfmt.io.files import Source
+from netfmt.message.record import inference_model
 from netfmt.model.model import Model
 
 __all__ = ["RULES", "read"]

@@ -6,7 +6,7 @@ import numpy as np
 
 from netfmt import functions as F
 from netfmt.errors import UnsupportedError
-from netfmt.graph.idioms.arithmetic import truncate, wrapped
+from netfmt.graph.build.arithmetic import truncate, wrapped
 from netfmt.graph.variable import Variable
 
 DType = np.dtype[Any]

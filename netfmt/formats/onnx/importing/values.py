@@ -10,9 +10,9 @@ from onnx import helper
 
 from netfmt import functions as F
 from netfmt.errors import UnsupportedError
+from netfmt.graph.build.arithmetic import add, multiply
+from netfmt.graph.build.constants import constant, size_as_value
 from netfmt.graph.dims import BATCH, Shape, at_batch, fixed, is_fixed
-from netfmt.graph.idioms.arithmetic import add, multiply
-from netfmt.graph.idioms.constants import constant, size_as_value
 from netfmt.graph.variable import Variable
 from netfmt.model.tensors import Array, Tensor, array_of
 

@@ -6,10 +6,10 @@ from typing import Any
 from netfmt import functions as F
 from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.importing.node import Node, choice, imports, only
-from netfmt.graph.idioms.arithmetic import clip, equal, exact_gelu, maximum, minimum, multiply, scaled, where
-from netfmt.graph.idioms.constants import constant, known_number, positions
-from netfmt.graph.idioms.layout import along, as_matrix, reshape, with_rank
-from netfmt.graph.idioms.ranking import argmax
+from netfmt.graph.build.arithmetic import clip, equal, exact_gelu, maximum, minimum, multiply, scaled, where
+from netfmt.graph.build.constants import constant, known_number, positions
+from netfmt.graph.build.layout import along, as_matrix, reshape, with_rank
+from netfmt.graph.build.ranking import argmax
 from netfmt.graph.variable import Variable
 
 

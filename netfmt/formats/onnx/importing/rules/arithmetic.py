@@ -10,10 +10,10 @@ from netfmt import functions as F
 from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.importing.dtypes import cast, is_narrow
 from netfmt.formats.onnx.importing.node import Node, choice, imports
-from netfmt.graph.idioms import arithmetic
-from netfmt.graph.idioms.arithmetic import Binary, clip, divide, multiply, power, where
-from netfmt.graph.idioms.constants import constant
-from netfmt.graph.idioms.layout import unsqueeze
+from netfmt.graph.build import arithmetic
+from netfmt.graph.build.arithmetic import Binary, clip, divide, multiply, power, where
+from netfmt.graph.build.constants import constant
+from netfmt.graph.build.layout import unsqueeze
 from netfmt.graph.variable import Variable
 
 _PLAIN: dict[str, Callable[..., Variable]] = {

@@ -10,12 +10,12 @@ from netfmt import functions as F
 from netfmt.formats.onnx.importing.dtypes import is_integer
 from netfmt.formats.onnx.importing.node import Node, choice, imports, only
 from netfmt.formats.onnx.importing.values import Computed, Constant, Value, constant_value
+from netfmt.graph.build import images, layout
+from netfmt.graph.build.arithmetic import add, less_equal, multiply, where
+from netfmt.graph.build.constants import check_table_size, constant, known_number, positions, size_as_value
+from netfmt.graph.build.indexing import take
+from netfmt.graph.build.layout import along, from_start, slice_axis
 from netfmt.graph.dims import BATCH, Dim, Symbolic, SymbolicError, at_batch, fixed, is_fixed
-from netfmt.graph.idioms import images, layout
-from netfmt.graph.idioms.arithmetic import add, less_equal, multiply, where
-from netfmt.graph.idioms.constants import check_table_size, constant, known_number, positions, size_as_value
-from netfmt.graph.idioms.indexing import take
-from netfmt.graph.idioms.layout import along, from_start, slice_axis
 from netfmt.graph.variable import Variable
 from netfmt.model.tensors import Array
 

@@ -8,11 +8,11 @@ import numpy as np
 from netfmt import functions as F
 from netfmt.formats.onnx.importing.dtypes import is_integer
 from netfmt.formats.onnx.importing.node import Node, imports, only
-from netfmt.graph.idioms import ranking
-from netfmt.graph.idioms.arithmetic import equal, less, logical_or, subtract, truncate, where
-from netfmt.graph.idioms.constants import constant, positions
-from netfmt.graph.idioms.indexing import take, take_along
-from netfmt.graph.idioms.layout import along, concatenate, expand, from_start, move_axis, reshape, split, unsqueeze
+from netfmt.graph.build import ranking
+from netfmt.graph.build.arithmetic import equal, less, logical_or, subtract, truncate, where
+from netfmt.graph.build.constants import constant, positions
+from netfmt.graph.build.indexing import take, take_along
+from netfmt.graph.build.layout import along, concatenate, expand, from_start, move_axis, reshape, split, unsqueeze
 from netfmt.graph.variable import Variable
 
 

@@ -6,9 +6,9 @@ from collections import Counter
 from netfmt import functions as F
 from netfmt.errors import ShapeError
 from netfmt.formats.onnx.importing.node import imports
+from netfmt.graph.build.arithmetic import add, matmul, scaled
+from netfmt.graph.build.layout import broadcast_shape, expand, move_axis, reshape, transpose
 from netfmt.graph.dims import Shape, size_of
-from netfmt.graph.idioms.arithmetic import add, matmul, scaled
-from netfmt.graph.idioms.layout import broadcast_shape, expand, move_axis, reshape, transpose
 from netfmt.graph.variable import Variable
 
 imports("MatMul")(matmul)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from netfmt import functions as F
 from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.importing.node import imports
-from netfmt.graph.idioms.arithmetic import add, multiply, where
-from netfmt.graph.idioms.constants import constant
-from netfmt.graph.idioms.images import local_response_norm
-from netfmt.graph.idioms.layout import along, expand, from_start, reshape, unsqueeze, with_rank
+from netfmt.graph.build.arithmetic import add, multiply, where
+from netfmt.graph.build.constants import constant
+from netfmt.graph.build.images import local_response_norm
+from netfmt.graph.build.layout import along, expand, from_start, reshape, unsqueeze, with_rank
 from netfmt.graph.variable import Variable
 
 

@@ -7,13 +7,13 @@ import numpy as np
 from netfmt import functions as F
 from netfmt.formats.onnx.importing.node import Node, imports
 from netfmt.formats.onnx.importing.rules.windows import windows_over
+from netfmt.graph.build.arithmetic import add, clip, divide, matmul, multiply, round_to_even, subtract, where
+from netfmt.graph.build.constants import constant, precomputed
+from netfmt.graph.build.indexing import take
+from netfmt.graph.build.layout import along, reshape
+from netfmt.graph.build.ranking import largest, smallest
+from netfmt.graph.build.windows import convolution
 from netfmt.graph.dims import fixed
-from netfmt.graph.idioms.arithmetic import add, clip, divide, matmul, multiply, round_to_even, subtract, where
-from netfmt.graph.idioms.constants import constant, precomputed
-from netfmt.graph.idioms.indexing import take
-from netfmt.graph.idioms.layout import along, reshape
-from netfmt.graph.idioms.ranking import largest, smallest
-from netfmt.graph.idioms.windows import convolution
 from netfmt.graph.variable import Variable
 
 _INTEGERS = "to and from integers of 8 bits or more"

@@ -9,13 +9,13 @@ import numpy as np
 from netfmt import functions as F
 from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.importing.node import Node, choice, imports
+from netfmt.graph.build import recurrent as fused
+from netfmt.graph.build.arithmetic import clip as clipped
+from netfmt.graph.build.arithmetic import where
+from netfmt.graph.build.constants import constant, known_values
+from netfmt.graph.build.layout import along, move_axis, reshape, slice_axis, split_evenly, squeeze, stack, transpose
+from netfmt.graph.build.recurrent import Gate
 from netfmt.graph.dims import fixed
-from netfmt.graph.idioms import recurrent as fused
-from netfmt.graph.idioms.arithmetic import clip as clipped
-from netfmt.graph.idioms.arithmetic import where
-from netfmt.graph.idioms.constants import constant, known_values
-from netfmt.graph.idioms.layout import along, move_axis, reshape, slice_axis, split_evenly, squeeze, stack, transpose
-from netfmt.graph.idioms.recurrent import Gate
 from netfmt.graph.variable import Variable
 
 Activation = Callable[[Variable], Variable]

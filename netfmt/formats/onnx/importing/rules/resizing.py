@@ -11,11 +11,11 @@ from netfmt import functions as F
 from netfmt.errors import ShapeError, UnsupportedError
 from netfmt.formats.onnx.importing.dtypes import is_integer
 from netfmt.formats.onnx.importing.node import Node, choice, imports
+from netfmt.graph.build.arithmetic import matmul, where
+from netfmt.graph.build.constants import check_table_size, constant
+from netfmt.graph.build.indexing import take
+from netfmt.graph.build.layout import along, from_start, move_axis
 from netfmt.graph.dims import Dim
-from netfmt.graph.idioms.arithmetic import matmul, where
-from netfmt.graph.idioms.constants import check_table_size, constant
-from netfmt.graph.idioms.indexing import take
-from netfmt.graph.idioms.layout import along, from_start, move_axis
 from netfmt.graph.variable import Variable
 from netfmt.model.tensors import Array
 

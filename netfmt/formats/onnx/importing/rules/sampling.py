@@ -13,11 +13,11 @@ from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.importing.node import Node, choice, imports
 from netfmt.formats.onnx.importing.rules.resizing import cubic_pieces
 from netfmt.formats.onnx.importing.rules.windows import windows_over
+from netfmt.graph.build import images
+from netfmt.graph.build.arithmetic import add, matmul, multiply, round_to_even
+from netfmt.graph.build.constants import check_table_size, constant
+from netfmt.graph.build.layout import concatenate, move_axis, reshape, split_evenly, unsqueeze
 from netfmt.graph.dims import Dim, fixed, size_of
-from netfmt.graph.idioms import images
-from netfmt.graph.idioms.arithmetic import add, matmul, multiply, round_to_even
-from netfmt.graph.idioms.constants import check_table_size, constant
-from netfmt.graph.idioms.layout import concatenate, move_axis, reshape, split_evenly, unsqueeze
 from netfmt.graph.variable import Variable
 
 _MODES = {"linear": "linear", "bilinear": "linear", "nearest": "nearest", "cubic": "cubic", "bicubic": "cubic"}

@@ -5,12 +5,12 @@ import math
 from netfmt import functions as F
 from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.importing.node import choice, imports
+from netfmt.graph.build import ranking
+from netfmt.graph.build.arithmetic import add, equal, remainder, where
+from netfmt.graph.build.constants import EXACT_INTEGERS, check_table_size, constant, positions, size_as_value
+from netfmt.graph.build.indexing import coordinates, scatter
+from netfmt.graph.build.layout import along, concatenate, expand, move_axis, reshape, unsqueeze
 from netfmt.graph.dims import fixed, size_of
-from netfmt.graph.idioms import ranking
-from netfmt.graph.idioms.arithmetic import add, equal, remainder, where
-from netfmt.graph.idioms.constants import EXACT_INTEGERS, check_table_size, constant, positions, size_as_value
-from netfmt.graph.idioms.indexing import coordinates, scatter
-from netfmt.graph.idioms.layout import along, concatenate, expand, move_axis, reshape, unsqueeze
 from netfmt.graph.variable import Variable
 
 _REDUCTIONS = "reduction none, add, mul, max or min"

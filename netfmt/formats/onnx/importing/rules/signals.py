@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from netfmt.formats.onnx.importing.node import Node, imports, only
-from netfmt.graph.idioms.arithmetic import matmul, multiply
-from netfmt.graph.idioms.constants import check_table_size, constant
-from netfmt.graph.idioms.indexing import take
-from netfmt.graph.idioms.layout import from_start, move_axis, reshape, unsqueeze
-from netfmt.graph.idioms.windows import Window
+from netfmt.graph.build.arithmetic import matmul, multiply
+from netfmt.graph.build.constants import check_table_size, constant
+from netfmt.graph.build.indexing import take
+from netfmt.graph.build.layout import from_start, move_axis, reshape, unsqueeze
+from netfmt.graph.build.windows import Window
 from netfmt.graph.variable import Variable
 
 

@@ -9,13 +9,13 @@ import numpy as np
 from netfmt import functions as F
 from netfmt.errors import ShapeError, UnsupportedError
 from netfmt.formats.onnx.importing.node import Node, choice, imports
+from netfmt.graph.build import ranking
+from netfmt.graph.build.arithmetic import add
+from netfmt.graph.build.constants import EXACT_INTEGERS, check_table_size, constant, positions
+from netfmt.graph.build.indexing import scatter, take
+from netfmt.graph.build.layout import pad, reshape
+from netfmt.graph.build.windows import Window, average_pool, convolution, deconvolution, max_pool, sum_pool
 from netfmt.graph.dims import at_batch, fixed, is_fixed, size_of
-from netfmt.graph.idioms import ranking
-from netfmt.graph.idioms.arithmetic import add
-from netfmt.graph.idioms.constants import EXACT_INTEGERS, check_table_size, constant, positions
-from netfmt.graph.idioms.indexing import scatter, take
-from netfmt.graph.idioms.layout import pad, reshape
-from netfmt.graph.idioms.windows import Window, average_pool, convolution, deconvolution, max_pool, sum_pool
 from netfmt.graph.variable import Variable
 from netfmt.model.tensors import Array
 

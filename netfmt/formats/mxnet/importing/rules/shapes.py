@@ -1,0 +1,223 @@
+"""Rules that change shapes, or cut, join and repeat arrays."""
+
+import itertools
+from collections.abc import Sequence
+
+from netfmt import functions as F
+from netfmt.errors import ShapeError
+from netfmt.formats.mxnet.attributes import Bounds, Ints
+from netfmt.formats.mxnet.importing.book import imports, one_of
+from netfmt.graph.build import images, layout
+from netfmt.graph.build.layout import expand, from_start, replaced, reshape, slice_axis, unsqueeze
+from netfmt.graph.dims import Dim, Shape, fixed, size_of
+from netfmt.graph.variable import Variable
+
+_COPY, _INFER, _COPY_REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4
+_PAD_MODES = {"constant": "constant", "edge": "repeat", "reflect": "reflect"}
+
+
+@imports("Reshape")
+def reshape_by_codes(
+    x: Variable, *, shape: Ints = (), reverse: bool = False, target_shape: Ints = (), keep_highest: bool = False
+) -> Variable:
+    if shape:
+        step = -1 if reverse else 1
+        return reshape(x, _decoded(shape[::step], x.shape[::step])[::step])
+    sizes = [size or _INFER for size in target_shape]
+    return reshape(x, [x.shape[0], *sizes[1:]] if keep_highest else sizes)
+
+
+def _decoded(codes: Ints, have: Shape) -> list[Dim]:
+    """Each code uses up axes of the input. So does a plain size."""
+    dims: list[Dim] = []
+    remaining, axis = iter(codes), 0
+    for code in remaining:
+        if code == _COPY_REST:
+            dims += have[axis:]
+            axis = len(have)
+        elif code == _SPLIT:
+            first, second = itertools.islice(remaining, 2)
+            dims += [have[axis] // second if first == _INFER else first]
+            dims += [have[axis] // first if second == _INFER else second]
+        elif code == _MERGE:
+            dims += [have[axis] * have[axis + 1]]
+        elif code < _SPLIT:
+            raise ShapeError(f"{code} has no meaning in a shape")
+        else:
+            dims += [have[axis] if code == _COPY else code]
+        axis += {_COPY_REST: 0, _MERGE: 2}.get(code, 1)
+    return dims
+
+
+@imports("reshape_like")
+def reshape_like(
+    x: Variable,
+    like: Variable,
+    *,
+    lhs_begin: int | None = None,
+    lhs_end: int | None = None,
+    rhs_begin: int | None = None,
+    rhs_end: int | None = None,
+) -> Variable:
+    dims = list(x.shape)
+    dims[lhs_begin:lhs_end] = like.shape[rhs_begin:rhs_end]
+    return reshape(x, dims)
+
+
+@imports("Flatten")
+def flatten(x: Variable) -> Variable:
+    return layout.as_matrix(x, 1)
+
+
+@imports("expand_dims")
+def expand_dims(x: Variable, *, axis: int) -> Variable:
+    return unsqueeze(x, [axis])
+
+
+@imports("squeeze", limit="with no axis it fixes the batch, since a batch of 1 would go too")
+def squeeze(x: Variable, *, axis: Ints | None = None) -> Variable:
+    axes = [at for at, dim in enumerate(fixed(x.shape)) if dim == 1] if axis is None else axis
+    return layout.squeeze(x, axes) if len(axes) < x.ndim else reshape(x, (1,))
+
+
+@imports("transpose")
+def transpose(x: Variable, *, axes: Ints = ()) -> Variable:
+    return layout.transpose(x, axes or range(x.ndim)[::-1])
+
+
+@imports("SwapAxis")
+def swap_axis(x: Variable, *, dim1: int = 0, dim2: int = 0) -> Variable:
+    order = list(range(x.ndim))
+    order[dim1], order[dim2] = order[dim2], order[dim1]
+    return layout.transpose(x, order)
+
+
+@imports("depth_to_space")
+def depth_to_space(x: Variable, *, block_size: int) -> Variable:
+    return images.depth_to_space(x, block_size)
+
+
+@imports("space_to_depth")
+def space_to_depth(x: Variable, *, block_size: int) -> Variable:
+    return images.space_to_depth(x, block_size)
+
+
+@imports("Concat", "_rnn_param_concat")
+def concat(*parts: Variable, dim: int = 1) -> Variable:
+    return layout.concatenate(parts, dim)
+
+
+@imports("stack")
+def stack(*parts: Variable, axis: int = 0) -> Variable:
+    return layout.stack(parts, axis)
+
+
+@imports("SliceChannel")
+def slice_channel(x: Variable, *, num_outputs: int, axis: int = 1, squeeze_axis: bool = False) -> Sequence[Variable]:
+    if squeeze_axis and x.ndim > 1 and x.shape[axis] == num_outputs > 1:
+        return F.split(x, axis)
+    return _squeezed(layout.split_evenly(x, axis, num_outputs), axis, squeeze_axis)
+
+
+@imports("_split_v2")
+def split(
+    x: Variable, *, indices: Ints, axis: int = 1, squeeze_axis: bool = False, sections: int = 0
+) -> Sequence[Variable]:
+    if sections:
+        return slice_channel(x, num_outputs=sections, axis=axis, squeeze_axis=squeeze_axis)
+    return _squeezed(
+        [slice_axis(x, axis, *bounds) for bounds in zip(indices, [*indices[1:], None])], axis, squeeze_axis
+    )
+
+
+def _squeezed(parts: list[Variable], axis: int, squeeze_axis: bool) -> list[Variable]:
+    return [squeeze(part, axis=(axis,)) for part in parts] if squeeze_axis else parts
+
+
+@imports("slice")
+def slice_all(x: Variable, *, begin: Bounds, end: Bounds, step: Bounds = ()) -> Variable:
+    steps = step or (None,) * len(begin)
+    return x[tuple(slice(*bounds) for bounds in zip(begin, end, steps, strict=True))]
+
+
+@imports("slice_axis")
+def slice_one(x: Variable, *, axis: int, begin: int, end: int | None = None) -> Variable:
+    return slice_axis(x, axis, begin, end)
+
+
+@imports("slice_like")
+def slice_like(x: Variable, like: Variable, *, axes: Ints = ()) -> Variable:
+    for axis in [from_start(axis, x.ndim) for axis in axes] or range(x.ndim):
+        x = _cropped(x, axis, 0, like.shape[axis])
+    return x
+
+
+@imports("Crop")
+def crop(
+    x: Variable, like: Variable | None = None, *, offset: Ints = (0, 0), h_w: Ints = (0, 0), center_crop: bool = False
+) -> Variable:
+    for axis, start, size in zip((2, 3), offset, h_w if like is None else like.shape[2:], strict=True):
+        x = _cropped(x, axis, (x.shape[axis] - size) // 2 if center_crop else start, size)
+    return x
+
+
+def _cropped(x: Variable, axis: int, start: Dim, size: Dim) -> Variable:
+    y = slice_axis(x, axis, start, start + size)
+    if y.shape[axis] != size:
+        raise ShapeError(
+            f"cannot take {size} from position {start} of axis {axis} in {x.shape}. Check the input shapes"
+        )
+    return y
+
+
+@imports("Pad")
+def pad(x: Variable, *, mode: str, pad_width: Ints, constant_value: float = 0) -> Variable:
+    one_of("mode", mode, *_PAD_MODES)
+    if len(pad_width) != 2 * x.ndim:
+        raise ShapeError(f"pad_width {pad_width} does not fit an input of shape {x.shape}")
+    return layout.pad(x, list(zip(pad_width[::2], pad_width[1::2])), _PAD_MODES[mode], constant_value)
+
+
+@imports("reverse")
+def reverse(x: Variable, *, axis: Ints) -> Variable:
+    return F.flip(x, axis)
+
+
+@imports("tile")
+def tile(x: Variable, *, reps: Ints) -> Variable:
+    return F.tile(layout.with_rank(x, len(reps)), (1,) * (x.ndim - len(reps)) + reps)
+
+
+@imports("repeat")
+def repeat(x: Variable, *, repeats: int, axis: int | None = None) -> Variable:
+    if axis is None:
+        x, axis = reshape(x, (size_of(x.shape),)), 0
+    column = reshape(x, replaced(x.shape, axis, x.shape[axis], 1))
+    copies = expand(column, replaced(x.shape, axis, x.shape[axis], repeats))
+    return reshape(copies, replaced(x.shape, axis, x.shape[axis] * repeats))
+
+
+@imports("broadcast_to")
+def broadcast_to(x: Variable, *, shape: Ints) -> Variable:
+    return expand(x, [size or dim for size, dim in zip(shape, x.shape, strict=True)])
+
+
+@imports("broadcast_axis")
+def broadcast_axis(x: Variable, *, axis: Ints = (), size: Ints = ()) -> Variable:
+    return _stretched(x, axis, size)
+
+
+@imports("broadcast_like")
+def broadcast_like(
+    x: Variable, like: Variable, *, lhs_axes: Ints | None = None, rhs_axes: Ints | None = None
+) -> Variable:
+    if lhs_axes is None or rhs_axes is None:
+        return expand(x, like.shape)
+    return _stretched(x, lhs_axes, [like.shape[axis] for axis in rhs_axes])
+
+
+def _stretched(x: Variable, axes: Ints, sizes: Sequence[Dim]) -> Variable:
+    shape = x.shape
+    for axis, size in zip(axes, sizes, strict=True):
+        shape = replaced(shape, axis, size)
+    return expand(x, shape)

@@ -1,0 +1,105 @@
+"""Arithmetic with NumPy's broadcasting, where nnabla wants equal ranks."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from netfmt import functions as F
+from netfmt.graph.build.constants import known_number, precomputed
+from netfmt.graph.build.layout import broadcast_shape, expand, reshape, squeeze, unsqueeze, with_rank
+from netfmt.graph.variable import Variable, apply
+
+Binary = Callable[[Variable, Variable], Variable]
+
+
+def broadcasting(function_type: str, number_right: str = "", number_left: str = "") -> Binary:
+    """A function of two operands. The other two types are its forms with a number on that side."""
+
+    def operation(a: Variable, b: Variable) -> Variable:
+        rank = len(broadcast_shape(a.shape, b.shape))
+        for scalar_type, x, other in ((number_right, a, b), (number_left, b, a)):
+            if scalar_type and (number := known_number(other)) is not None:
+                return apply(scalar_type, [with_rank(x, rank)], {"val": number})[0]
+        return apply(function_type, [with_rank(a, rank), with_rank(b, rank)], {})[0]
+
+    return operation
+
+
+add = broadcasting("Add2", "AddScalar", "AddScalar")
+subtract = broadcasting("Sub2", number_left="RSubScalar")
+multiply = broadcasting("Mul2", "MulScalar", "MulScalar")
+# Multiplying by the reciprocal would round twice, and 49 * (1 / 49) is less than 1.
+divide = broadcasting("Div2", number_left="RDivScalar")
+power = broadcasting("Pow2", "PowScalar", "RPowScalar")
+maximum = broadcasting("Maximum2", "MaximumScalar", "MaximumScalar")
+minimum = broadcasting("Minimum2", "MinimumScalar", "MinimumScalar")
+equal = broadcasting("Equal", "EqualScalar", "EqualScalar")
+not_equal = broadcasting("NotEqual", "NotEqualScalar", "NotEqualScalar")
+less = broadcasting("Less", "LessScalar", "GreaterScalar")
+less_equal = broadcasting("LessEqual", "LessEqualScalar", "GreaterEqualScalar")
+greater = broadcasting("Greater", "GreaterScalar", "LessScalar")
+greater_equal = broadcasting("GreaterEqual", "GreaterEqualScalar", "LessEqualScalar")
+logical_and = broadcasting("LogicalAnd")
+logical_or = broadcasting("LogicalOr")
+logical_xor = broadcasting("LogicalXor")
+
+
+def scaled(x: Variable, factor: float) -> Variable:
+    return x if factor == 1 else precomputed(lambda values: values * factor, x, suffix="_scaled") or x * factor
+
+
+def clip(x: Variable, low: float, high: float) -> Variable:
+    return F.minimum_scalar(F.maximum_scalar(x, low), high)
+
+
+def where(condition: Variable, a: Variable, b: Variable) -> Variable:
+    shape = broadcast_shape(condition.shape, a.shape, b.shape)
+    return F.where(expand(condition, shape), expand(a, shape), expand(b, shape))
+
+
+def truncate(x: Variable) -> Variable:
+    """Round toward zero."""
+    return F.where(x < 0, F.ceil(x), F.floor(x))
+
+
+def wrapped(x: Variable, dtype: DTypeLike) -> Variable:
+    """Whole numbers brought into the range of an integer type of 8 or 16 bits, as an overflow does."""
+    limits = np.iinfo(np.dtype(dtype).name)
+    span = 1 << limits.bits
+    return x - F.floor((x - limits.min) / span) * span
+
+
+def round_to_even(x: Variable) -> Variable:
+    """Round to the nearest integer, and halves to the even one."""
+    return F.where(F.equal_scalar(x - F.floor(x), 0.5), F.round(x * 0.5) * 2, F.round(x))
+
+
+def fmod(a: Variable, b: Variable) -> Variable:
+    """The remainder with the sign of `a`."""
+    rank = max(a.ndim, b.ndim)
+    return F.mod2(with_rank(a, rank), with_rank(b, rank), fmod=True)
+
+
+def remainder(a: Variable, b: Variable) -> Variable:
+    """The remainder with the sign of `b`."""
+    rest = fmod(a, b)
+    return where(multiply(F.sign(rest, 0), b) < 0, add(rest, b), rest)
+
+
+def exact_gelu(x: Variable) -> Variable:
+    """nnabla's own GELU is the approximation by tanh."""
+    return x * (F.erf(x / math.sqrt(2)) + 1) * 0.5
+
+
+def matmul(a: Variable, b: Variable) -> Variable:
+    """NumPy's matmul."""
+    if b.ndim == 1:
+        return squeeze(matmul(a, unsqueeze(b, [1])), [-1])
+    if a.ndim == 1:
+        return squeeze(matmul(unsqueeze(a, [0]), b), [-2])
+    rank = max(a.ndim, b.ndim)
+    if all(dim == 1 for dim in b.shape[:-2]):
+        return with_rank(F.affine(a, reshape(b, b.shape[-2:]), base_axis=a.ndim - 1), rank)
+    return F.batch_matmul(with_rank(a, rank), with_rank(b, rank))

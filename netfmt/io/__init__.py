@@ -1,0 +1,1 @@
+"""Files, zip archives and raw arrays, whatever they hold."""

@@ -1,0 +1,1 @@
+"""nnabla's message, and the ways between it and a Program."""
