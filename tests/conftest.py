@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.frameworks import Framework
+from tests.support.frameworks import Framework
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from environments import ROOT, environment, require_supported_python
+from setup.environments import ROOT, environment, require_supported_python
 
 MAKE_INPUT = "import numpy; numpy.save('x.npy', numpy.random.default_rng(0).random((2, 1, 28, 28), 'float32'))"
 COMMANDS = [
@@ -16,7 +16,7 @@ COMMANDS = [
 
 def main_job(python: Path, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    subprocess.run([python, ROOT / "tools" / "lenet.py", "lenet.nnp"], cwd=folder, check=True)
+    subprocess.run([python, ROOT / "tests" / "support" / "lenet.py", "lenet.nnp"], cwd=folder, check=True)
     subprocess.run([python, "-c", MAKE_INPUT], cwd=folder, check=True)
     for command in COMMANDS:
         print(f"\n$ netfmt {command}", flush=True)

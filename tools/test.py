@@ -8,7 +8,7 @@ import platform
 import subprocess
 import sys
 
-from environments import ROOT, environment, find_python, require_supported_python
+from setup.environments import ROOT, environment, find_python, require_supported_python
 
 # Each framework: the Python that it needs, and what to install.
 FRAMEWORKS = {

@@ -8,7 +8,7 @@ import pytest
 
 import netfmt
 from netfmt.cli import main
-from tools.lenet import lenet
+from tests.support.lenet import lenet
 
 NAMES = {"nnabla": "lenet.nnp", "onnx": "lenet.onnx", "mxnet": "lenet-symbol.json"}
 

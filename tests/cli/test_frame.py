@@ -11,8 +11,8 @@ from rich.cells import cell_len
 
 import netfmt
 from netfmt.cli import COMMANDS, _command, _Parser, terminal
-from tests.frameworks import ROOT
-from tests.report.models import hostile
+from tests.support.frameworks import ROOT
+from tests.support.report_models import hostile
 
 READERS = [["inspect"], ["verify"], ["draw"], ["view"], ["diff", "lenet.nnp"]]
 

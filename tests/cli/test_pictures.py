@@ -15,8 +15,8 @@ import pytest
 
 import netfmt
 from netfmt.model.text import printable
-from tests.frameworks import ROOT
-from tests.report.models import HOSTILE, hostile, looped, residual
+from tests.support.frameworks import ROOT
+from tests.support.report_models import HOSTILE, hostile, looped, residual
 
 needs_graphviz = pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz: install it from graphviz.org")
 

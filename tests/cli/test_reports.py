@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import netfmt
-from tests.frameworks import ROOT
-from tests.report.models import looped, residual, training
-from tools.lenet import lenet
+from tests.support.frameworks import ROOT
+from tests.support.lenet import lenet
+from tests.support.report_models import looped, residual, training
 
 
 def save_changed(name, value):

@@ -2,7 +2,7 @@ import pytest
 
 import netfmt
 from netfmt.cli import main
-from tools.lenet import lenet
+from tests.support.lenet import lenet
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 
 import netfmt
 from netfmt import functions as F
-from tests.report.models import model_of
+from tests.support.report_models import model_of
 
 X = {"x": np.random.default_rng(0).random((3, 1, 28, 28), np.float32)}
 

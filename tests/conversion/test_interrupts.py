@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.frameworks import ROOT
+from tests.support.frameworks import ROOT
 
 # Each worker imports this script as __mp_main__.
 SCRIPT = """

@@ -12,9 +12,9 @@ import netfmt
 from netfmt import builders, solvers
 from netfmt import functions as F
 from netfmt.gluon import Learner, NnpSaver, from_gluon
-from tests.frameworks import ROOT, Framework
 from tests.gluon.nets import RULES, SHAPE, assert_close, batches, classifier, cross_entropy, train, trainer_for, weights
-from tools.check_resume import largest_difference, train_in_nnabla
+from tests.support.frameworks import ROOT, Framework
+from tests.support.nnabla_training import largest_difference, train_in_nnabla
 
 pytestmark = pytest.mark.filterwarnings("error::netfmt.NetfmtWarning")
 
@@ -197,7 +197,7 @@ save("saved.nnp", dict(networks=[network], datasets=[dataset], optimizers=[optim
 
 def test_an_archive_from_nnablas_save_goes_on_for_five_steps(nnabla, tmp_path):
     nnabla.run(SAVED_BY_NNABLA, cwd=tmp_path)
-    printed = Framework(sys.executable).command(ROOT / "tools/check_resume.py", tmp_path / "saved.nnp")
+    printed = Framework(sys.executable).command(ROOT / "tools/checks/check_resume.py", tmp_path / "saved.nnp")
     assert "5 steps after 3" in printed
 
 

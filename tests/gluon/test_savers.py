@@ -15,7 +15,6 @@ import netfmt
 from netfmt import builders
 from netfmt.checkpoint import SaverCollection
 from netfmt.gluon import Learner, NnpSaver, OnnxSaver, ParameterDictSaver, from_gluon, load_states, to_ndarray, to_numpy
-from tests.frameworks import ROOT, Framework
 from tests.gluon.nets import (
     AGENT_SHAPES,
     RULES,
@@ -30,6 +29,7 @@ from tests.gluon.nets import (
     trainer_for,
     weights,
 )
+from tests.support.frameworks import ROOT, Framework
 
 pytestmark = pytest.mark.filterwarnings("ignore::netfmt.NetfmtWarning")
 

@@ -11,7 +11,7 @@ from netfmt.graph.catalogue import function_types, spec_of
 from netfmt.graph.shapes.registry import RULES
 from netfmt.graph.variable import producer
 from netfmt.schema import messages as pb
-from tests.function_cases.table import CASES, Case
+from tests.support.function_cases.table import CASES, Case
 
 SPECS = [spec_of(function_type) for function_type in function_types()]
 

@@ -11,10 +11,9 @@ from netfmt.graph.catalogue import function_types, spec_of
 from netfmt.graph.dims import BATCH, UNKNOWN, SymbolicError, at_batch
 from netfmt.graph.variable import Variable, apply
 from netfmt.message.trace import trace
-from tests.function_cases.table import CASES, SIZES, Case, differences
-from tools.fuzz_functions import UNRUNNABLE, export, inferred
-from tools.oracles import jobs
-from tools.record_functions import in_nnabla
+from tests.support.function_cases.running import UNRUNNABLE, export, in_nnabla, inferred
+from tests.support.function_cases.table import CASES, SIZES, Case, differences
+from tests.support.oracles import jobs
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
 

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 import netfmt
-from tests.frameworks import ROOT, Framework
-from tools.lenet import lenet
+from tests.support.frameworks import ROOT, Framework
+from tests.support.lenet import lenet
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from tests.frameworks import ROOT
+from tests.support.frameworks import ROOT
 
 
 def test_generated_files_match_their_sources():

@@ -4,7 +4,7 @@ import ast
 
 import pytest
 
-from tests.frameworks import ROOT
+from tests.support.frameworks import ROOT
 
 # Top first. Names on one line may import each other.
 LAYERS = [

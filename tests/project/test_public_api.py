@@ -3,14 +3,14 @@
 import sys
 from pathlib import Path
 
-from tests.frameworks import ROOT, Framework
+from tests.support.frameworks import ROOT, Framework
 
 PINNED = set(Path(__file__).with_name("public_api.txt").read_text(encoding="utf-8").splitlines())
 GLUON = {line for line in PINNED if line.startswith("netfmt.gluon.")}
 
 
 def listed_by(interpreter, *flags):
-    return set(interpreter.command(ROOT / "tools/public_api.py", *flags).splitlines())
+    return set(interpreter.command(ROOT / "tests/project/public_api_listing.py", *flags).splitlines())
 
 
 def test_names_arguments_and_flags_are_as_pinned():

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.frameworks import Framework
+from tests.support.frameworks import Framework
 
 IMPORT = """
 import sys

@@ -7,7 +7,7 @@ import pytest
 
 import netfmt
 from netfmt.report import blend
-from tests.report.models import hostile, training
+from tests.support.report_models import hostile, training
 
 
 def weights(**arrays):

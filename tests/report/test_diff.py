@@ -12,7 +12,7 @@ from netfmt import functions as F
 from netfmt.model.outline import GraphOutline, Layer
 from netfmt.report import diff
 from netfmt.report.matching import Matching, Side
-from tests.report.models import looped, model_of, rename, residual, training
+from tests.support.report_models import looped, model_of, rename, residual, training
 
 W = "up0/affine/W"
 

@@ -10,7 +10,7 @@ import netfmt
 from netfmt import functions as F
 from netfmt.model.tensors import LazyTensor
 from netfmt.report import inspect
-from tests.report.models import looped, model_of, training
+from tests.support.report_models import looped, model_of, training
 
 pytestmark = pytest.mark.filterwarnings("ignore::netfmt.NetfmtWarning")
 

@@ -10,8 +10,8 @@ import pytest
 
 import netfmt
 from netfmt.report import verify
-from tests.report.models import looped, training
-from tools.lenet import lenet
+from tests.support.lenet import lenet
+from tests.support.report_models import looped, training
 
 W = "up0/affine/W"
 

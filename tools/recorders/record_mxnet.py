@@ -1,0 +1,77 @@
+"""Records what real MXNet computes for tests/support/mxnet_cases.py, and array files as it writes them.
+
+Run it with an interpreter that has MXNet 1.9.1. Given the name of a case, it prints that one instead.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+# The fused convolutions of MXNet's oneDNN back end miscompute some residual networks.
+os.environ["MXNET_SUBGRAPH_BACKEND"] = "NONE"
+ROOT = Path(__file__).resolve().parents[2]
+sys.path.insert(0, str(ROOT))
+
+import mxnet as mx  # noqa: E402
+import numpy as np  # noqa: E402
+
+from tests.support.mxnet_cases import CASES  # noqa: E402
+
+RECORDED = ROOT / "tests" / "formats" / "mxnet" / "importing" / "recorded"
+
+
+def outputs_of(graph):
+    symbol = mx.sym.load_json(json.dumps(graph.symbol))
+    values = {name: mx.nd.array(array) for name, array in (graph.inputs | graph.weights).items()}
+    names = symbol.list_arguments()
+    shapes = symbol.infer_shape(**{name: values[name].shape for name in names if name in values})[0]
+    arguments = {name: values[name] if name in values else mx.nd.zeros(shape) for name, shape in zip(names, shapes)}
+    states = {name: values[name] for name in symbol.list_auxiliary_states()}
+    outputs = symbol.bind(mx.cpu(), arguments, aux_states=states, grad_req="null").forward(is_train=False)
+    return {name: output.asnumpy() for name, output in zip(symbol.list_outputs(), outputs)}
+
+
+def encoded(case):
+    """The outputs in order, each with a name, a dtype and nested values."""
+    outputs = [[name, y.dtype.name, shortened(y)] for name, y in outputs_of(CASES[case]).items()]
+    return json.dumps(outputs, separators=(",", ":"))
+
+
+def record_outputs():
+    lines = []
+    for case in CASES:
+        try:
+            text = encoded(case)
+        except mx.MXNetError:  # oneDNN cannot run it, and a process cannot change its back end
+            plain = {**os.environ, "MXNET_MKLDNN_ENABLED": "0", "MXNET_STORAGE_FALLBACK_LOG_VERBOSE": "0"}
+            text = subprocess.check_output([sys.executable, __file__, case], env=plain, text=True).strip()
+        lines.append(f'"{case}":{text}')
+    (RECORDED / "outputs.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def shortened(array):
+    return np.vectorize(lambda value: float(f"{value:.7g}"))(array).tolist()
+
+
+def record_array_files():
+    table = mx.nd.array([[0, 1, 0], [0, 0, 0], [2, 0, 3]])
+    dtypes = "float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool"
+    typed = {f"arg:{dtype}": table.astype(dtype) for dtype in dtypes}
+    mx.nd.save(str(RECORDED / "dtypes.params"), {"aux:mean": table, **typed})
+    mx.nd.save(str(RECORDED / "bfloat16.params"), {"w": mx.nd.amp_cast(table, dtype="bfloat16")})
+    sparse = {kind: table.tostype(kind) for kind in ("row_sparse", "csr")}
+    sparse |= {f"empty_{kind}": mx.nd.sparse.zeros(kind, (3, 3)) for kind in sparse}
+    mx.nd.save(str(RECORDED / "sparse.params"), sparse)
+    mx.nd.save(str(RECORDED / "list.nd"), [table, table[2]])
+    with mx.np_shape():
+        mx.nd.save(str(RECORDED / "version3.params"), {"table": table, "scalar": mx.nd.ones(()) * 5})
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        print(encoded(sys.argv[1]))
+    else:
+        record_outputs()
+        record_array_files()
