@@ -19,8 +19,8 @@ from netfmt.errors import (
 if TYPE_CHECKING:
     from netfmt import builders, checkpoint, functions, initializer, report, solvers
     from netfmt.api import load, save
+    from netfmt.builders.configs import Context
     from netfmt.builders.contents import create_proto
-    from netfmt.builders.context import Context
     from netfmt.builders.layers import Layers
     from netfmt.conversion import convert, convert_folder
     from netfmt.formats.mxnet.merging import merge_checkpoint
@@ -63,7 +63,7 @@ __all__ = [
 
 # Imported on first use, so that the command starts quickly.
 _HOMES = {
-    "Context": "builders.context",
+    "Context": "builders.configs",
     "Layers": "builders.layers",
     "Model": "model.model",
     "SolverState": "model.model",

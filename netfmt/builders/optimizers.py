@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from netfmt.builders.context import Context, context_message
+from netfmt.builders.configs import Context, context_message
 from netfmt.builders.messages import added, building, mapping_of, message_of, names_in, require
 from netfmt.builders.roles import NO_NETWORK, Datasets, NetworkLike, Roles, Target, parameter_entries
 from netfmt.builders.schedulers import Scheduler, scheduler_fields

@@ -11,7 +11,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from netfmt.cli import flags, terminal
-from netfmt.cli.arrays import read_inputs
+from netfmt.cli.flags import read_inputs
 from netfmt.errors import MismatchError, UsageError, listed
 from netfmt.model.text import counted
 

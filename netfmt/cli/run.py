@@ -3,7 +3,7 @@
 import argparse
 
 from netfmt.cli import flags, terminal
-from netfmt.cli.arrays import read_inputs
+from netfmt.cli.flags import read_inputs
 from netfmt.errors import UsageError
 from netfmt.model.text import shape_text
 

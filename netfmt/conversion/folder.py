@@ -2,16 +2,18 @@
 
 import multiprocessing
 import os
+import signal
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from netfmt.conversion import interrupts
 from netfmt.conversion.single import Conversion, convert
 from netfmt.errors import MismatchError, NetfmtError, UsageError
 from netfmt.formats.registry import FOREIGN_GRAPHS, suffix_named
@@ -91,11 +93,11 @@ def _targets(folder: Path, destination: Path, suffix: str) -> dict[Path, Path]:
 def _converted(targets: dict[Path, Path], jobs: int, options: dict[str, Any]) -> Iterator[FolderConversion]:
     abandoned = []
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(min(jobs, len(targets)), context, interrupts.start_worker) as pool:
+    with ProcessPoolExecutor(min(jobs, len(targets)), context, start_worker) as pool:
         try:
-            with interrupts.held():
+            with held():
                 futures = {
-                    pool.submit(interrupts.interruptible, _convert_one, source, target, options): source
+                    pool.submit(interruptible, _convert_one, source, target, options): source
                     for source, target in targets.items()
                 }
             for future in as_completed(futures):
@@ -127,3 +129,49 @@ def _convert_one(source: Path, target: Path, options: dict[str, Any]) -> FolderC
             outcome.mismatch = isinstance(error, MismatchError)
     outcome.warnings = list(dict.fromkeys(str(warning.message) for warning in caught))
     return outcome
+
+
+T = TypeVar("T")
+
+_pressed = False
+_working = False
+
+
+@contextmanager
+def held() -> Iterator[None]:
+    """Put off Ctrl-C. A worker that starts inside inherits this, until it calls `start_worker`."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def start_worker() -> None:
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # as it is in a shell script's background job
+        signal.signal(signal.SIGINT, _on_press)
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+
+
+def interruptible(task: Callable[..., T], *arguments: object) -> T:
+    """Run a task in a worker."""
+    global _working
+    try:
+        _working = True
+        if _pressed:
+            raise KeyboardInterrupt
+        return task(*arguments)
+    finally:
+        _working = False
+
+
+def _on_press(*_: object) -> None:
+    global _pressed
+    # A second press must not break into the clean-up after the first.
+    first, _pressed = not _pressed, True
+    if first and _working:
+        raise KeyboardInterrupt

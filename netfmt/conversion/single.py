@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 from netfmt.api import save
 from netfmt.conversion.checking.check import Check, check_conversion
 from netfmt.conversion.checking.sides import Job
-from netfmt.conversion.renaming import new_names
-from netfmt.conversion.source import read_source
+from netfmt.conversion.source import new_names, read_source
 from netfmt.conversion.staging import publish, staging
 from netfmt.errors import GraphError, MismatchError, UnsupportedError, UnsupportedNode, UsageError, listed, warn
 from netfmt.formats.mxnet.checkpoint import warn_of_later_epoch

@@ -1,8 +1,10 @@
 """Reads the model to convert: weights alone, a part of a network, or a fixed batch at another size."""
 
+import collections
 import dataclasses
+from collections.abc import Collection, Mapping
 
-from netfmt.errors import GraphError, NetfmtError, UsageError, warn
+from netfmt.errors import GraphError, NetfmtError, UsageError, listed, warn
 from netfmt.formats.mxnet.arrays import read_arrays
 from netfmt.formats.mxnet.checkpoint import checkpoint_of
 from netfmt.formats.reading import Reading
@@ -74,3 +76,23 @@ def _rebatched(reading: Reading, program: Program, selection: Selection) -> Read
             raise GraphError(f'{refusal}: output "{name}" would go from shape {before.shape} to {after.shape}')
     warn(f"{reading.name}: the batch was fixed at {old_sizes.pop()}, so axis 0 of every input is set to {size}")
     return reading
+
+
+def new_names(names: Collection[str], replacements: Mapping[str, str], prefix: str) -> dict[str, str]:
+    """The names that change when `prefix` is stripped and then each replacement is made in turn.
+
+    A replacement whose old text is a whole name changes that name alone. Any other applies wherever it occurs.
+    """
+    if prefix and not any(name.startswith(prefix) for name in names):
+        raise UsageError(f'no weight starts with "{prefix}". The weights are {listed(names)}')
+    renamed = {name: name.removeprefix(prefix) for name in names}
+    for old, new in replacements.items():
+        current = renamed.values()
+        if not old or not any(old in name for name in current):
+            raise UsageError(f'no weight has "{old}" in its name. The weights are {listed(current)}')
+        whole = old in current
+        renamed = {key: name if whole and name != old else name.replace(old, new) for key, name in renamed.items()}
+    for name, count in collections.Counter(renamed.values()).items():
+        if count > 1 or not name:
+            raise UsageError(f'{listed(key for key in renamed if renamed[key] == name)} would be named "{name}"')
+    return {old: new for old, new in renamed.items() if old != new}

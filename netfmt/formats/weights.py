@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from netfmt import limits
 from netfmt.errors import FormatError, UnsupportedError, listed, warn
-from netfmt.formats.losses import warn_of_losses
+from netfmt.formats.left_out import warn_of_losses
 from netfmt.formats.options import ReadOptions, WriteOptions
 from netfmt.io import raw
 from netfmt.io.files import Destination, Source, replacing

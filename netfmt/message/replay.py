@@ -1,18 +1,17 @@
 """Runs a network's nodes through the shape rules, reading their arguments as nnabla's loader does."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from netfmt import functions as F
 from netfmt.errors import GraphError, ShapeError
 from netfmt.graph.arguments import OPEN
-from netfmt.graph.catalogue import is_function, spec_of
+from netfmt.graph.catalogue import FunctionSpec, is_function, spec_of
 from netfmt.graph.dims import Dim, Shape, at_batch, follows_batch, size_of
 from netfmt.graph.variable import Variable, apply
 from netfmt.graph.wiring import free_inputs, running_order
 from netfmt.message.loops import FlatNetwork, Node
-from netfmt.message.operands import aligned
 from netfmt.schema import messages as pb
 
 
@@ -108,3 +107,31 @@ class Replay:
 def has_side_outputs(node: Node) -> bool:
     """Old files store Dropout's mask as a second output, and `output_stat` adds a normalization's statistics."""
     return node.type == "Dropout" or node.type.endswith(("Normalization", "Standardization"))
+
+
+def aligned(spec: FunctionSpec, inputs: Sequence[Variable], arguments: Mapping[str, Any]) -> list[Variable | None]:
+    """One entry for each input that the function declares, None where it is absent."""
+    if spec.inputs and spec.inputs[0].variadic:
+        return list(inputs)
+    absent = _absent(spec.type, inputs, arguments)
+    remaining = iter(inputs)
+    placed = [None if port.name in absent else next(remaining, None) for port in spec.inputs]
+    if next(remaining, None) is not None:
+        raise ShapeError(f"{spec.type} has {len(inputs)} inputs, which is too many")
+    return placed
+
+
+def _absent(function_type: str, inputs: Sequence[Variable], arguments: Mapping[str, Any]) -> set[str]:
+    if "no_bias" in arguments:
+        return {name for name, flag in (("beta", "no_bias"), ("gamma", "no_scale")) if arguments[flag]}
+    if function_type in ("RNN", "GRU", "LSTM") and arguments["num_layers"] == 1:
+        return {"weight"}
+    if function_type == "DeformableConvolution" and len(inputs) == 4 and inputs[3].ndim == 1:
+        return {"mask"}
+    if function_type == "FusedConvolution":
+        # A bias and batch normalization exclude each other.
+        if len(inputs) >= 6:
+            return {"bias"}
+        has_bias = len(inputs) > 2 and inputs[2].ndim == 1
+        return {"beta", "gamma", "mean", "variance"} | (set() if has_bias else {"bias"})
+    return set()

@@ -12,9 +12,8 @@ from netfmt.formats.reading import InputShapes, Reading
 from netfmt.io.zip_reader import Member, first_name, members_of
 from netfmt.model.model import Model
 from netfmt.model.tensors import Array, Tensor, array_of
-from netfmt.report.config_checks import check_configs
 from netfmt.report.findings import Finding, about
-from netfmt.report.network_checks import check_networks
+from netfmt.report.model_checks import check_configs, check_networks
 from netfmt.report.storage_checks import check_storage
 from netfmt.report.subject import Progress, Reportable, Subject, name_of
 from netfmt.report.values import count_nonfinite, is_real

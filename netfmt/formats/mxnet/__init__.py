@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from netfmt.errors import FormatError, UsageError
-from netfmt.formats.losses import warn_of_losses
+from netfmt.formats.left_out import warn_of_losses
 from netfmt.formats.mxnet.arrays import is_array_file, read_arrays, without_notes, write_arrays
 from netfmt.formats.mxnet.bundles import is_bundle
 from netfmt.formats.mxnet.checkpoint import SYMBOL_SUFFIX, Checkpoint, checkpoint_of, write_checkpoint
-from netfmt.formats.mxnet.documents import encoded, is_symbol, read_document, with_bare_labels
-from netfmt.formats.mxnet.symbol import Symbol, symbol_of
+from netfmt.formats.mxnet.symbol import Symbol, encoded, is_symbol, read_document, symbol_of, with_bare_labels
 from netfmt.formats.options import ReadOptions, WriteOptions
 from netfmt.io.files import Destination, Source, replacing
 from netfmt.model.model import Model

@@ -1,16 +1,17 @@
 """Array files as models: tensors under their plain names, with a note of how to write the file again."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import IO
 
 from netfmt.errors import FormatError, listed, warn
-from netfmt.formats.impostors import impostor
-from netfmt.formats.mxnet.records import MAGIC, Record, read_records, write_records
-from netfmt.formats.mxnet.zipped import is_array_zip, read_zip
+from netfmt.formats.mxnet.records import MAGIC, Record, densified, read_records, write_records
+from netfmt.formats.registry import impostor
 from netfmt.io.files import Source
+from netfmt.io.npy import read_npy
+from netfmt.io.zip_reader import Member, first_name, members_of
 from netfmt.model.model import Model
-from netfmt.model.tensors import Tensors
+from netfmt.model.tensors import LazyTensor, Tensors
 
 _ROLES = ("arg:", "aux:")
 
@@ -93,3 +94,34 @@ def _noted(model: Model, note: str) -> set[str]:
         return set(json.loads(model.metadata.get(note, "[]")))
     except (ValueError, TypeError):
         raise FormatError(f"the metadata {listed([note])} is not a JSON list of names. Remove it") from None
+
+
+_SPARSE_PARTS = ("data", "indptr", "indices", "shape", "format")
+
+
+def is_array_zip(source: Source) -> bool:
+    """Only the file's name or the keys' roles tell it from any other .npz."""
+    first = first_name(source) or ""
+    return first.endswith(".npy") and (source.name.endswith((".params", ".nd")) or first.startswith(("arg:", "aux:")))
+
+
+def read_zip(source: Source, mmap: bool) -> list[Record]:
+    members = {member.name.removesuffix(".npy"): member for member in members_of(source)}
+    tensors = {}
+    for name, member in members.items():
+        key, _, part = name.rpartition("/")
+        if part not in _SPARSE_PARTS or f"{key}/format" not in members:
+            tensors[name] = read_npy(member, mmap)
+        elif key not in tensors:
+            tensors[key] = _sparse(f'{source.name}: "{key}"', key, members)
+    return [Record(key, tensor) for key, tensor in tensors.items()]
+
+
+def _sparse(where: str, key: str, members: Mapping[str, Member]) -> LazyTensor:
+    parts = {
+        part: read_npy(members[name], False) for part in _SPARSE_PARTS[:-1] if (name := f"{key}/{part}") in members
+    }
+    if not {"data", "indices", "shape"} <= parts.keys() or parts["shape"].dtype.kind != "i":
+        raise FormatError(f"{where} is sparse, but lacks its data, indices or shape. The file is damaged")
+    shape = tuple(parts.pop("shape").read().ravel().tolist())
+    return densified(where, shape, *parts.values())

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from netfmt.errors import FormatError, UsageError, listed, warn
 from netfmt.formats.mxnet.arrays import write_arrays
 from netfmt.formats.mxnet.bundles import is_bundle, members_of
-from netfmt.formats.mxnet.documents import is_symbol, read_document
+from netfmt.formats.mxnet.symbol import is_symbol, read_document
 from netfmt.io.files import Source, replacing_all, reporting
 from netfmt.model.model import Model
 from netfmt.model.tensors import Tensors

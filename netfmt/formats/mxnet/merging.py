@@ -7,9 +7,8 @@ from pathlib import Path
 from netfmt.errors import FormatError, UsageError, listed, unknown_name, warn
 from netfmt.formats.mxnet.arrays import by_plain_name, read_arrays
 from netfmt.formats.mxnet.checkpoint import SYMBOL_SUFFIX, checkpoint_of, write_checkpoint
-from netfmt.formats.mxnet.documents import read_document
-from netfmt.formats.mxnet.gates import join_gates
-from netfmt.formats.mxnet.symbol import symbol_of
+from netfmt.formats.mxnet.keys import join_gates
+from netfmt.formats.mxnet.symbol import read_document, symbol_of
 from netfmt.io.files import PathLike, Source
 from netfmt.model.tensors import Tensors
 

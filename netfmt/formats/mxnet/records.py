@@ -1,6 +1,7 @@
 """MXNet's binary array file, in every record version."""
 
 import functools
+import math
 import struct
 from collections.abc import Sequence
 from typing import IO, Any, NamedTuple
@@ -9,11 +10,10 @@ import numpy as np
 
 from netfmt import limits
 from netfmt.errors import FormatError, UnsupportedError
-from netfmt.formats.mxnet.sparse import densified
 from netfmt.io import raw
 from netfmt.io.files import Source
 from netfmt.io.raw import from_bfloat16
-from netfmt.model.tensors import LazyTensor, Tensor, array_of
+from netfmt.model.tensors import Array, LazyTensor, Tensor, array_of
 
 MAGIC = struct.pack("<Q", 0x112)
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
@@ -137,3 +137,31 @@ class _Cursor:
         self.offset += size
         tensor = LazyTensor(shape, stored, read)
         return from_bfloat16(tensor) if dtype == "bfloat16" else tensor
+
+
+def densified(where: str, shape: tuple[int, ...], values: LazyTensor, *indices: LazyTensor) -> LazyTensor:
+    """`indices` are the row numbers of a row-sparse array, or the row pointers and column numbers of a CSR one."""
+    damaged = FormatError(f"{where} is sparse, and its indices do not fit its shape {shape}. The file is damaged")
+    if min(shape, default=-1) < 0 or any(index.dtype.kind != "i" or len(index.shape) != 1 for index in indices):
+        raise damaged
+    dense_bytes = math.prod(filter(None, shape)) * values.dtype.itemsize
+    limits.check_inflation(where, dense_bytes, values.nbytes)
+
+    def read() -> Array:
+        dense = np.zeros(shape, values.dtype)
+        if not values.size:
+            return dense
+        positions = [index.read() for index in indices]
+        if len(positions) == 2:
+            counts = np.diff(positions[0])
+            if ((counts < 0) | (counts > values.size)).any() or counts.sum() != values.size:
+                raise damaged
+            positions[0] = np.repeat(np.arange(len(counts)), counts)
+        if len(positions) > len(shape) or values.shape != (len(positions[0]), *shape[len(positions) :]):
+            raise damaged
+        if any(len(at) != values.shape[0] or at.min() < 0 or at.max() >= size for at, size in zip(positions, shape)):
+            raise damaged
+        dense[tuple(positions)] = values.read()
+        return dense
+
+    return LazyTensor(shape, values.dtype, read)

@@ -18,7 +18,7 @@ from netfmt.graph.lowering import (  # noqa: F401 - importing a family adds its 
     signals,
     training_only,
 )
-from netfmt.graph.lowering.channels import CHANNEL_LAST, channel_first
+from netfmt.graph.lowering.layers import CHANNEL_LAST, channel_first
 from netfmt.graph.lowering.registry import DECOMPOSITIONS, Note
 from netfmt.graph.program import Program, pinned, rewrite
 from netfmt.graph.variable import Call, Variable

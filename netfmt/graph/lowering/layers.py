@@ -1,7 +1,7 @@
 """Convolutions and their kin."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from netfmt.errors import UnsupportedError
 from netfmt.graph.dims import fixed
 from netfmt.graph.lowering.parts import check_table, constant, cut, moved, placed, select
 from netfmt.graph.lowering.registry import Sizes, decomposes
-from netfmt.graph.variable import Variable
+from netfmt.graph.variable import Call, Variable, apply
 
 _NONLINEARITIES: dict[str, Callable[..., Variable]] = {
     "identity": lambda x: x,
@@ -122,3 +122,32 @@ def affine_grid(theta: Variable, *, size: Sizes, align_corners: bool) -> Variabl
     lines = [np.linspace(-1, 1, count) * (1 if align_corners else 1 - 1 / count) for count in size]
     points = [*reversed(np.meshgrid(*lines, indexing="ij")), np.ones(size)]
     return moved(F.affine(theta, constant(points), base_axis=2), 1, -1)
+
+
+def _before(argument: str) -> Callable[[Call], int]:
+    return lambda call: call.outputs[0].ndim - len(call.arguments[argument]) - 1
+
+
+# For each function: the axis that the channels move to, and how many of its leading inputs are images.
+CHANNEL_LAST: dict[str, tuple[Callable[[Call], int], int]] = {
+    "Convolution": (lambda call: call.arguments["base_axis"], 1),
+    "Deconvolution": (lambda call: call.arguments["base_axis"], 1),
+    "MaxPooling": (_before("kernel"), 1),
+    "AveragePooling": (_before("kernel"), 1),
+    "SumPooling": (_before("kernel"), 1),
+    "Unpooling": (_before("kernel"), 1),
+    "MaxPoolingBackward": (_before("kernel"), 2),
+    "Interpolate": (_before("output_size"), 1),
+    "RoiAlign": (lambda call: 1, 1),
+    "WarpByGrid": (lambda call: 1, 1),
+}
+
+
+def channel_first(call: Call, inputs: Sequence[Variable | None]) -> list[Variable]:
+    channel_axis, images = CHANNEL_LAST[call.type]
+    axis = channel_axis(call)
+    operands = [moved(x, -1, axis) if x and position < images else x for position, x in enumerate(inputs)]
+    if call.type in ("Convolution", "Deconvolution") and (weight := operands[1]):
+        operands[1] = moved(weight, -1, 1)
+    (y,) = apply(call.type, operands, {**call.arguments, "channel_last": False}, call.name)
+    return [moved(y, axis, -1)]

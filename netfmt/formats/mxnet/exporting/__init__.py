@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from netfmt.formats.leftovers import warn_of_leftovers
+from netfmt.formats.left_out import warn_of_leftovers
 from netfmt.formats.mxnet.exporting import rules  # noqa: F401 - importing the rules registers them
 from netfmt.formats.mxnet.exporting.layout import Layout
 from netfmt.formats.mxnet.exporting.translation import Export, Placement, to_symbol

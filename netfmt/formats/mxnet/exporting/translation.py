@@ -1,6 +1,7 @@
 """Walks a program, lowering what the rules refuse, and gathers what is left into one error."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,10 +9,10 @@ import numpy as np
 from netfmt.errors import UnsupportedError, UnsupportedNode, listed, warn
 from netfmt.formats.mxnet.exporting.fusion import COPY, WHOLE, fenced
 from netfmt.formats.mxnet.exporting.layout import Layout
-from netfmt.formats.mxnet.exporting.symbol import node_names, symbol_of, used_nodes
 from netfmt.formats.mxnet.exporting.writer import VARIABLE, Node, Stored, SymbolWriter, Value, exports
 from netfmt.graph.dims import UNKNOWN, SymbolicError
 from netfmt.graph.lowering import DECOMPOSITIONS, lower, refusal
+from netfmt.graph.names import UniqueNames
 from netfmt.graph.program import Program, pinned
 from netfmt.graph.variable import Call, Variable, stored_tensor
 from netfmt.model.tensors import LazyTensor, Tensors, array_of
@@ -151,3 +152,51 @@ def _laid_out(entry: Stored) -> LazyTensor:
         np.dtype(np.float32),
         lambda: np.ascontiguousarray(entry.layout.to_mxnet(array_of(tensor)), np.float32),
     )
+
+
+MXNET_VERSION = 10901
+
+# JSON writes these as escapes that MXNet's reader does not know.
+_UNREADABLE = re.compile(r"[\x00-\x1f]")
+
+
+def used_nodes(heads: Sequence[Node], operators: Sequence[Node]) -> list[Node]:
+    """The operators that the heads need, in order, each variable just before its first user."""
+    needed = set(heads)
+    for node in reversed(operators):
+        if node in needed:
+            needed.update(source for source, _ in node.inputs)
+    ordered = (used for node in operators if node in needed for used in (*(x for x, _ in node.inputs), node))
+    return list(dict.fromkeys(ordered))
+
+
+def node_names(nodes: Iterable[Node]) -> dict[Node, str]:
+    """Earlier nodes choose first."""
+    unique = UniqueNames()
+    names = {}
+    for node in dict.fromkeys(nodes):
+        kind = "constant" if node.op == VARIABLE else node.op.lstrip("_").lower()
+        names[node] = unique.claim(_UNREADABLE.sub("_", node.name) or kind)
+    return names
+
+
+def symbol_of(nodes: Sequence[Node], heads: Sequence[Node], names: Mapping[Node, str]) -> dict[str, Any]:
+    position = {node: number for number, node in enumerate(nodes)}
+
+    def described(node: Node) -> dict[str, Any]:
+        attributes = (
+            {"attrs": {name: _text(value) for name, value in node.attributes.items()}} if node.attributes else {}
+        )
+        inputs = [[position[source], index, 0] for source, index in node.inputs]
+        return {"op": node.op, "name": names[node], **attributes, "inputs": inputs}
+
+    return {
+        "nodes": [described(node) for node in nodes],
+        "arg_nodes": [position[node] for node in nodes if node.op == VARIABLE],
+        "heads": [[position[node], 0, 0] for node in heads],
+        "attrs": {"mxnet_version": ["int", MXNET_VERSION]},
+    }
+
+
+def _text(value: Any) -> str:
+    return str(tuple(value) if isinstance(value, list | range) else value)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import onnx
 
-from netfmt.formats.leftovers import warn_of_leftovers
+from netfmt.formats.left_out import warn_of_leftovers
 from netfmt.formats.onnx.exporting import rules, storage  # noqa: F401 - importing the rules registers them
 from netfmt.formats.onnx.exporting.translation import DEFAULT_OPSET, translated
 from netfmt.formats.onnx.exporting.writer import exports as RULES

@@ -7,8 +7,7 @@ import onnx
 from onnx import helper
 
 from netfmt import __version__
-from netfmt.formats.onnx.exporting.values import Node, Value
-from netfmt.formats.onnx.exporting.writer import OnnxWriter
+from netfmt.formats.onnx.exporting.writer import Node, OnnxWriter, Value
 from netfmt.graph.dims import UNKNOWN, Dim
 from netfmt.graph.names import UniqueNames
 from netfmt.model.tensors import Tensor

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from netfmt.formats.onnx.exporting.values import Value
-from netfmt.formats.onnx.exporting.writer import OnnxWriter
+from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value
 from netfmt.graph.dims import Shape, size_of
 
 # ONNX's Slice bound for "to the end". Its negative runs back to the start.

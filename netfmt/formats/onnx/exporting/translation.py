@@ -7,9 +7,7 @@ import onnx
 
 from netfmt.errors import UnsupportedError, UnsupportedNode, UsageError, warn
 from netfmt.formats.onnx.exporting.assembly import Exported, assembled
-from netfmt.formats.onnx.exporting.folding import deferred
-from netfmt.formats.onnx.exporting.values import Value
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, exports
+from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, deferred, exports
 from netfmt.graph.dims import UNKNOWN, SymbolicError, follows_batch
 from netfmt.graph.lowering import lower, refusal
 from netfmt.graph.program import Program, pinned

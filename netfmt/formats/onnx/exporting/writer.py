@@ -1,20 +1,133 @@
 """Collects ONNX nodes as rules ask for them: `op.Softplus(x * beta) / beta`."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import onnx
 from numpy.typing import DTypeLike
-from onnx import helper
+from onnx import helper, numpy_helper
 
+from netfmt import limits
 from netfmt.errors import UnsupportedError
-from netfmt.formats.onnx.exporting.folding import ConstantFolder
 from netfmt.formats.onnx.exporting.signatures import Signature, signature_of
-from netfmt.formats.onnx.exporting.values import Node, Value
 from netfmt.graph.dims import UNKNOWN, Dim, Shape, Symbolic, follows_batch, is_fixed
 from netfmt.graph.rules import RuleBook
-from netfmt.model.tensors import Tensor
+from netfmt.model.tensors import Array, LazyTensor, Tensor, array_of
+
+
+class Value:
+    """A tensor in the graph. Arithmetic, comparisons, `&`, `|` and `~` add nodes. `==` is identity.
+
+    Attributes:
+        tensor: the values, if they are known ahead of time.
+        exact: the integer or bool tensor of which this is the float32 copy, if there is one.
+        node: the node that computes it, unless it is an input or a constant.
+        name: the name that it would like to have in the file.
+    """
+
+    __slots__ = ("dtype", "exact", "known_shape", "name", "node", "op", "tensor")
+    __array_ufunc__ = None  # so that an array on the left leaves the operation to us
+
+    def __init__(self, op: "OnnxWriter", dtype: DTypeLike, shape: Shape | None = None, name: str = "") -> None:
+        self.op = op
+        self.dtype = np.dtype(dtype)
+        self.known_shape = shape
+        self.name = name
+        self.tensor: Tensor | None = None
+        self.exact: Value | None = None
+        self.node: Node | None = None
+
+    @property
+    def shape(self) -> Shape:
+        """Known for a rule's inputs, for constants, and for what is reshaped, transposed or cast from them."""
+        assert self.known_shape is not None
+        return self.known_shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def astype(self, dtype: DTypeLike) -> "Value":
+        return self.op.cast(self, dtype)
+
+    def reshape(self, shape: Shape) -> "Value":
+        return self.op.reshape(self, shape)
+
+    def transpose(self, axes: Sequence[int]) -> "Value":
+        if list(axes) == sorted(axes):
+            return self
+        result = self.op.Transpose(self, perm=tuple(axes))
+        if self.known_shape is not None:
+            result.known_shape = tuple(self.shape[axis] for axis in axes)
+        return result
+
+    def __add__(self, other: Any) -> "Value":
+        return self.op.Add(self, other)
+
+    def __sub__(self, other: Any) -> "Value":
+        return self.op.Sub(self, other)
+
+    def __mul__(self, other: Any) -> "Value":
+        return self.op.Mul(self, other)
+
+    def __truediv__(self, other: Any) -> "Value":
+        return self.op.Div(self, other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __rsub__(self, other: Any) -> "Value":
+        return self.op.Sub(other, self)
+
+    def __rtruediv__(self, other: Any) -> "Value":
+        return self.op.Div(other, self)
+
+    def __neg__(self) -> "Value":
+        return self.op.Neg(self)
+
+    def __abs__(self) -> "Value":
+        return self.op.Abs(self)
+
+    def __lt__(self, other: Any) -> "Value":
+        return self.op.Less(self, other)
+
+    def __gt__(self, other: Any) -> "Value":
+        return self.op.Greater(self, other)
+
+    def __le__(self, other: Any) -> "Value":
+        if self.op.opset >= 12:
+            return self.op.LessOrEqual(self, other)
+        return self.op.Or(self < other, self.op.Equal(self, other))
+
+    def __ge__(self, other: Any) -> "Value":
+        if self.op.opset >= 12:
+            return self.op.GreaterOrEqual(self, other)
+        return self.op.Or(self > other, self.op.Equal(self, other))
+
+    def __and__(self, other: Any) -> "Value":
+        return self.op.And(self, other)
+
+    def __or__(self, other: Any) -> "Value":
+        return self.op.Or(self, other)
+
+    def __invert__(self) -> "Value":
+        return self.op.Not(self)
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """One ONNX operator. `scope` is the name of the nnabla function that it is a part of."""
+
+    type: str
+    inputs: Sequence[Value | None]
+    outputs: Sequence[Value]
+    attributes: Mapping[str, Any]
+    scope: str
+
 
 exports = RuleBook(ignores="inplace")
 
@@ -191,3 +304,97 @@ def _output_dtype(signature: Signature, position: int, types: dict[str, Any], at
         return helper.tensor_dtype_to_np_dtype(attributes["to"])
     allowed = signature.allowed[variable]
     return allowed[0] if len(allowed) == 1 else np.float32
+
+
+# A result may be larger than its operands only up to this many elements.
+_SMALL = 4096
+
+# Other operators are random, or onnx.reference is slow at them. The runtime computes those.
+_FOLDED = """
+    Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh Ceil Clip Concat ConstantOfShape Cos Cosh Div Equal Exp
+    Expand Floor Gather Gemm Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Log MatMul Max Min Mul Neg Not Or Pad
+    Pow Range Reciprocal ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Relu Round Sigmoid Sign
+    Sin Sinh Slice Split Sqrt Squeeze Sub Sum Tan Tanh Tile TopK Unsqueeze Where Xor
+"""
+_FOLDED_TYPES = frozenset(_FOLDED.split())
+
+
+class ConstantFolder:
+    """Computes constant nodes until their results fill the limit on memory. The runtime computes the rest."""
+
+    def __init__(self, opset: int) -> None:
+        self._opset = opset
+        self._bytes_left = limits.FOLDED_CONSTANT_BYTES
+
+    def results(self, node: Node) -> Sequence[Tensor] | None:
+        """The outputs of a node whose inputs are all constant, or None if it is better left to the runtime."""
+        tensors = {value: value.tensor for value in node.inputs if value and value.tensor is not None}
+        if node.type in _FOLDED_TYPES:
+            return self._evaluated(node, tensors)
+        if node.type in ("Cast", "Identity", "Reshape", "Transpose"):
+            return [_rearranged(node, *(tensors[value] for value in node.inputs if value))]
+        return None
+
+    def _evaluated(self, node: Node, tensors: Mapping[Value, Tensor]) -> Sequence[Array] | None:
+        names = {value: f"v{number}" for number, value in enumerate([*tensors, *node.outputs])}
+        inputs, outputs = [names[value] if value else "" for value in node.inputs], [names[y] for y in node.outputs]
+        proto = helper.make_node(node.type, inputs, outputs, **node.attributes)
+        named = {names[value]: tensor for value, tensor in tensors.items()}
+        size = _result_size(proto, named, self._opset)
+        cost = size * node.outputs[0].dtype.itemsize
+        if size > max(_SMALL, sum(tensor.size for tensor in tensors.values())) or cost > self._bytes_left:
+            return None
+        self._bytes_left -= cost
+        from onnx.reference import ReferenceEvaluator  # slow to import, and most networks need none of it
+
+        sources, targets = ([onnx.ValueInfoProto(name=name) for name in ports] for ports in (named, outputs))
+        evaluator = ReferenceEvaluator(helper.make_graph([proto], "fold", sources, targets), opsets={"": self._opset})
+        try:
+            with np.errstate(all="ignore"):
+                arrays = evaluator.run(None, {name: array_of(tensor) for name, tensor in named.items()})
+        except (IndexError, ValueError):  # such as an index out of range, which is the runtime's to report
+            return None
+        return [np.asarray(array, value.dtype) for array, value in zip(arrays, node.outputs)]
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """A weight stays in its file until it is written, so that one at a time is in memory."""
+
+    source: Tensor
+    steps: tuple[Callable[[Array], Array], ...] = ()
+
+    def __call__(self) -> Array:
+        with np.errstate(all="ignore"):
+            return functools.reduce(lambda array, step: step(array), self.steps, array_of(self.source))
+
+
+def deferred(x: Tensor, step: Callable[[Array], Array], shape: Sequence[int], dtype: np.dtype[Any]) -> Tensor:
+    """What `step` makes of a tensor. A large one is not read yet."""
+    before = x.read if isinstance(x, LazyTensor) and isinstance(x.read, _Recipe) else _Recipe(x)
+    recipe = _Recipe(before.source, (*before.steps, step))
+    return recipe() if x.size <= _SMALL else LazyTensor(tuple(shape), dtype, recipe)
+
+
+def _rearranged(node: Node, x: Tensor, *target: Tensor) -> Tensor:
+    if node.type == "Transpose":
+        axes = node.attributes["perm"]
+        return deferred(x, lambda array: array.transpose(axes), [x.shape[axis] for axis in axes], x.dtype)
+    if node.type == "Reshape":
+        sizes = array_of(*target).tolist()
+        if not node.attributes.get("allowzero"):
+            sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
+        shape = np.broadcast_to(False, x.shape).reshape(sizes).shape
+        return deferred(x, lambda array: array.reshape(shape), shape, x.dtype)
+    dtype = node.outputs[0].dtype
+    return deferred(x, lambda array: array.astype(dtype, copy=False), x.shape, dtype)
+
+
+def _result_size(proto: onnx.NodeProto, tensors: dict[str, Tensor], opset: int) -> int:
+    types = {
+        name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(tensor.dtype), tensor.shape)
+        for name, tensor in tensors.items()
+    }
+    small = {name: numpy_helper.from_array(array_of(t)) for name, t in tensors.items() if t.size <= _SMALL}
+    results = onnx.shape_inference.infer_node_outputs(signature_of(proto.op_type, opset).schema, proto, types, small)
+    return sum(math.prod(dim.dim_value for dim in result.tensor_type.shape.dim) for result in results.values())

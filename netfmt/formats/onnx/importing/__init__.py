@@ -1,27 +1,29 @@
 """Converts an ONNX model to an nnabla network."""
 
+import re
+import shlex
 from collections.abc import Sequence
 
 import onnx
 
-from netfmt.errors import GraphError, LimitError, UnsupportedError, warn
-from netfmt.formats.onnx.cutting import cut, shape_of
+from netfmt.errors import GraphError, LimitError, UnsupportedError, UsageError, listed, warn
+from netfmt.formats.onnx.cutting import BATCH_NAME, batch_symbols, cut, shape_of
 from netfmt.formats.onnx.file import OnnxFile, opsets_of
 from netfmt.formats.onnx.importing.dtypes import checked, is_wide
 from netfmt.formats.onnx.importing.findings import Findings
-from netfmt.formats.onnx.importing.inputs import input_shapes
 from netfmt.formats.onnx.importing.masking import with_masks_as_where
 from netfmt.formats.onnx.importing.rules import RULES
 from netfmt.formats.onnx.importing.translation import Translation
 from netfmt.formats.onnx.importing.values import Computed, Constant, Value, empty_value, tensor_value
 from netfmt.formats.onnx.tensors import dtype_of
 from netfmt.formats.options import ReadOptions
-from netfmt.graph.dims import Shape, SymbolicError, at_batch, is_fixed
+from netfmt.graph.dims import BATCH, Shape, SymbolicError, at_batch, is_fixed
 from netfmt.graph.program import Program
 from netfmt.graph.variable import Variable
 from netfmt.io.files import Source
 from netfmt.message.record import inference_model
 from netfmt.model.model import Model
+from netfmt.model.outline import OutlineShape
 
 __all__ = ["RULES", "read"]
 
@@ -85,3 +87,33 @@ def _program(file: OnnxFile, shapes: dict[str, Shape], findings: Findings) -> Pr
         batch_size=int(leading[0]) if leading and all(map(is_fixed, shapes.values())) else 1,
         dtypes={name: dtype for name, dtype in dtypes.items() if dtype != "float32"},
     )
+
+
+def input_shapes(file: OnnxFile) -> dict[str, Shape]:
+    """Any other open size is an error that shows the flag to type."""
+    batches = batch_symbols(file.proto.graph)
+    shapes, flags = {}, []
+    for port in file.proto.graph.input:
+        if not port.type.HasField("tensor_type"):
+            raise UnsupportedError(f'input "{port.name}" is no plain tensor. --inputs starts the network later')
+        declared = shape_of(port.type)
+        dims = [-1 if dim in batches else dim for dim in (("?", "?") if declared is None else declared)]
+        if declared and dims[0] == "?" and -1 not in dims:
+            dims[0] = -1
+        if any(isinstance(dim, str) for dim in dims):
+            flags.append(_flag(port.name, tuple(dims)))
+        else:
+            shapes[port.name] = tuple(BATCH if dim == -1 else int(dim) for dim in dims)
+    if flags:
+        raise UsageError(
+            f"{file.name}: the file leaves sizes open, and only the batch can stay so. Put numbers for the capitals in "
+            f"{' '.join(flags)} (in Python, input_shapes=)"
+        )
+    if len(merged := sorted(batches - {BATCH_NAME})) > 1:
+        warn(f"{file.name}: the sizes {listed(merged)} all become the batch. --input-shape sets them apart")
+    return shapes
+
+
+def _flag(name: str, dims: OutlineShape) -> str:
+    sizes = [re.sub(r"\W", "", dim).upper() or "SIZE" if isinstance(dim, str) else str(dim) for dim in dims]
+    return "--input-shape " + shlex.quote(f"{name}={','.join(sizes)}")

@@ -3,8 +3,7 @@
 import math
 
 from netfmt.formats.onnx.exporting.steps import along, flat
-from netfmt.formats.onnx.exporting.values import Value
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, exports
+from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
 
 
 @exports("ReLU")

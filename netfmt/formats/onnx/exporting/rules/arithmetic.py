@@ -9,8 +9,7 @@ import numpy as np
 
 from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.exporting.steps import rounded_away
-from netfmt.formats.onnx.exporting.values import Value
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, exports
+from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
 
 _SAME_NAME = "Abs Ceil Cos Cosh Erf Exp Floor Identity IsInf IsNaN Log Sigmoid Sin Sinh Tan Tanh"
 _DIRECT = {name: name for name in _SAME_NAME.split()} | {

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from netfmt.formats.onnx.exporting.steps import END, filled, positions, stacked
-from netfmt.formats.onnx.exporting.values import Value
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, exports
+from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
 from netfmt.graph.arguments import OPEN
 from netfmt.graph.dims import Shape
 

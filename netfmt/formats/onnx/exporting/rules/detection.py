@@ -4,8 +4,7 @@ import numpy as np
 
 from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.exporting.steps import cut, filled, positions
-from netfmt.formats.onnx.exporting.values import Value
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, exports
+from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
 
 
 @exports("ONNXNonMaxSuppression", limit="`iou_threshold` must not be negative; equal scores may change places")

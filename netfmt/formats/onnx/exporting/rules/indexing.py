@@ -6,8 +6,7 @@ import operator
 import numpy as np
 
 from netfmt.formats.onnx.exporting.steps import along, filled, moved_last
-from netfmt.formats.onnx.exporting.values import Value
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, exports
+from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
 from netfmt.graph.dims import Shape, size_of
 
 

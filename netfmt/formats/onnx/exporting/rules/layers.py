@@ -1,8 +1,7 @@
 """Affine layers and convolutions."""
 
 from netfmt.formats.onnx.exporting.steps import flat, merged
-from netfmt.formats.onnx.exporting.values import Value
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, exports
+from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
 from netfmt.graph.dims import fixed, size_of
 
 Sizes = tuple[int, ...]

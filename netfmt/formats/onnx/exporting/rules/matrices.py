@@ -3,8 +3,7 @@
 import numpy as np
 
 from netfmt.formats.onnx.exporting.steps import cut, positions
-from netfmt.formats.onnx.exporting.values import Value
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, exports
+from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
 
 
 def _transposed(x: Value, rank: int) -> Value:

@@ -8,8 +8,7 @@ import numpy as np
 
 from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.exporting.steps import along, filled, flat, merged
-from netfmt.formats.onnx.exporting.values import Node, Value
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, exports
+from netfmt.formats.onnx.exporting.writer import Node, OnnxWriter, Value, exports
 from netfmt.graph.dims import fixed, size_of
 
 Sizes = tuple[int, ...]

@@ -4,8 +4,7 @@ import numpy as np
 
 from netfmt.errors import warn
 from netfmt.formats.onnx.exporting.steps import filled
-from netfmt.formats.onnx.exporting.values import Value
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, exports
+from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
 from netfmt.graph.dims import Shape, is_fixed, size_of
 
 

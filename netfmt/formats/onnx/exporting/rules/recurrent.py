@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from netfmt.errors import warn
 from netfmt.formats.onnx.exporting.steps import cut, stacked
-from netfmt.formats.onnx.exporting.values import Value
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, exports
+from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
 
 _TRAINING = "training num_layers"
 

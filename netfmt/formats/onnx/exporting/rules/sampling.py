@@ -10,8 +10,7 @@ import numpy as np
 
 from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.exporting.steps import cut, flat, merged, moved_last, rounded_away
-from netfmt.formats.onnx.exporting.values import Value
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, exports
+from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
 from netfmt.graph.dims import fixed, size_of
 
 Sizes = tuple[int, ...]

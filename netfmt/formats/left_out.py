@@ -1,6 +1,6 @@
 """Says what a save leaves out because the format has no place for it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 from netfmt.errors import listed, warn
@@ -21,3 +21,17 @@ def warn_of_losses(model: Model, suffix: str, kept: Collection[Part]) -> None:
     }
     if lost := [words for part, (value, words) in present.items() if value and part not in kept]:
         warn(f"a {suffix} file has no place for {'; '.join(lost)}. Save as .nnp to keep everything")
+
+
+def warn_of_leftovers(target: str, model: Model, metadata: Iterable[str] = ()) -> None:
+    """`target` reads like "ONNX". `metadata` has the keys that it cannot hold."""
+    parts = {
+        "the solver state of": [name for name, states in model.solver_states.items() if states],
+        "the training set-up of": [optimizer.name for optimizer in model.proto.optimizer],
+        "the monitors": [monitor.name for monitor in model.proto.monitor],
+        "the datasets": [dataset.name for dataset in model.proto.dataset],
+        "the members": list(model.members),
+        "the metadata": list(metadata),
+    }
+    if dropped := [f"{kind} {listed(names, 3)}" for kind, names in parts.items() if names]:
+        warn(f"{target} holds one network and its weights, so this is left out: {'; '.join(dropped)}")
