@@ -7,13 +7,14 @@ from typing import IO, Any
 
 import numpy as np
 
-from netfmt.errors import UsageError, warn
+from netfmt.errors import UsageError, naming, warn
+from netfmt.formats.left_out import IN_A_PROGRAM, warn_of_losses
 from netfmt.formats.options import WriteOptions
-from netfmt.formats.reading import File, Files, InputShapes, Reading, naming
-from netfmt.formats.registry import FOREIGN_GRAPHS, SUFFIXES, spoke, suffix_named, suffix_of
+from netfmt.formats.reading import File, Files, InputShapes, Reading
+from netfmt.formats.registry import FOREIGN_GRAPHS, SUFFIXES, suffix_named, suffix_of
 from netfmt.formats.validation import as_count, as_path, as_selection, wrong
 from netfmt.message.selection import Selection
-from netfmt.model.model import Model
+from netfmt.model.model import Model, checked_metadata
 from netfmt.model.outline import Outline
 from netfmt.model.tensors import Tensors
 
@@ -97,7 +98,7 @@ def save(
     selection = as_selection(executor, network, batch_size, inputs, outputs, init)
     stores = _store(parameter_format), _store(solver_state_format)
     options = WriteOptions(durable, selection, opset, as_count("the epoch", epoch), *stores)
-    if opset is not None and suffix != ".onnx":
+    if opset is not None and "opset" not in SUFFIXES[suffix].options:
         raise UsageError(f"{name}: only an ONNX file has an opset")
     if epoch and suffix != "-symbol.json":
         raise UsageError(f"{name}: only an MXNet checkpoint, whose name ends in -symbol.json, has an epoch")
@@ -114,11 +115,18 @@ def save(
     if include_solver_state is False:
         model.solver_states = {}
     with naming(name):
-        if suffix not in FOREIGN_GRAPHS and selection != Selection():
+        if suffix in FOREIGN_GRAPHS:
+            from netfmt.message.trace import trace
+
+            model.metadata = checked_metadata(model)
+            written = SUFFIXES[suffix].spoke.write_program(destination, suffix, trace(model, selection), options)
+            warn_of_losses(model, suffix, IN_A_PROGRAM)
+            return written
+        if selection != Selection():
             from netfmt.message.editing import selected
 
             model = selected(model, selection)
-        return spoke(SUFFIXES[suffix]).write(destination, suffix, model, options)
+        return SUFFIXES[suffix].spoke.write(destination, suffix, model, options)
 
 
 def _target(filename: File, extension: str | None) -> tuple[Path | IO[bytes], str, str]:

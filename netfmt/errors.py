@@ -4,7 +4,9 @@ import difflib
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 
@@ -65,17 +67,80 @@ class UnsupportedError(NetfmtError):
         return cls(f"cannot {task}: {'; '.join(kinds)}. --outputs and --inputs convert a part of the network", nodes)
 
 
+class Refusals:
+    """Gathers the nodes that a conversion cannot take, so that one error lists them all."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[UnsupportedNode, None] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self.nodes)
+
+    def add(self, node_type: str, name: str, reason: object) -> None:
+        self.nodes[UnsupportedNode(node_type, name, str(reason))] = None
+
+    def raise_any(self, task: str) -> None:
+        """`task` reads like "convert to ONNX"."""
+        if self.nodes:
+            raise UnsupportedError.listing(task, list(self.nodes))
+
+
+@contextmanager
+def rewording(reword: Callable[[str], str], *kinds: type[NetfmtError]) -> Iterator[None]:
+    """Change the message of an error of these kinds, by default any of ours. It keeps its type and its data."""
+    try:
+        yield
+    except NetfmtError as error:
+        if not kinds or isinstance(error, kinds):
+            error.args = (reword(str(error)),)
+        raise
+
+
+def naming(subject: str, *kinds: type[NetfmtError]) -> AbstractContextManager[None]:
+    """Put a file or a layer before an error that does not know of it. By default, errors about a graph."""
+    return rewording(
+        lambda message: message if message.startswith(subject) else f"{subject}: {message}",
+        *kinds or (GraphError, UnsupportedError),
+    )
+
+
 class NetfmtWarning(UserWarning):
     """Something was dropped or changed on purpose."""
 
 
+_collected_warnings: ContextVar[list[str] | None] = ContextVar("collected_warnings", default=None)
+on_command_line = ContextVar("on_command_line", default=False)
+
+
 def warn(message: str) -> None:
     """Issue a NetfmtWarning that points at the caller's own code."""
+    if (collected := _collected_warnings.get()) is not None:
+        if message not in collected:
+            collected.append(message)
+        return
     package = os.path.dirname(__file__) + os.sep
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, NetfmtWarning, stacklevel=level)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Hold back this thread's warnings, each once. `warnings.catch_warnings` would act on every thread."""
+    messages: list[str] = []
+    token = _collected_warnings.set(messages)
+    try:
+        yield messages
+    finally:
+        _collected_warnings.reset(token)
+
+
+def option(keyword: str) -> str:
+    """An option for a message, in the caller's terms: "--input-shape", or "input_shapes= (--input-shape)"."""
+    flag = "--" + {"input_shapes": "input-shape", "pool": "dask", "sample": "input"}.get(keyword, keyword)
+    flag = flag.replace("_", "-")
+    return flag if on_command_line.get() else f"{keyword}= ({flag})"
 
 
 def listed(names: Iterable[str], most: int = 5) -> str:

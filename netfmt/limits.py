@@ -1,5 +1,10 @@
 """What netfmt refuses to read, so that a hostile or damaged file fails quickly."""
 
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 from netfmt.errors import LimitError
 
 GRAPH_BYTES = 1 << 30
@@ -27,3 +32,30 @@ def check(what: str, amount: int, limit: int) -> None:
 def check_inflation(what: str, inflated: int, stored: int, free: int = FREELY_INFLATED_BYTES) -> None:
     """Refuse `stored` bytes that claim to unpack to far more than any real model does."""
     check(f"{what}: the inflated size", inflated, min(max(free, stored * INFLATION_RATIO), INFLATED_BYTES))
+
+
+# What one read or write may spend on things that the file does not hold as they are.
+BUDGET = {"nodes": UNROLLED_NODES, "bytes": FOLDED_CONSTANT_BYTES, "operations": 2_000_000_000}
+
+_spent: ContextVar[Counter[str] | None] = ContextVar("spent", default=None)
+
+
+@contextmanager
+def budget() -> Iterator[None]:
+    """Add up all that is spent inside, so that many small requests cannot ask for more than one large one."""
+    outer = _spent.get()
+    token = _spent.set(Counter() if outer is None else outer)
+    try:
+        yield
+    finally:
+        _spent.reset(token)
+
+
+def spend(what: str, **amounts: int) -> None:
+    """Announce `nodes`, `bytes` or `operations` before the work is done. `what` reads like 'unrolling Loop "a"'."""
+    spent = _spent.get()
+    for kind, amount in amounts.items():
+        total = amount + (spent[kind] if spent is not None else 0)
+        check(f"with {what}, the number of {kind}", total, BUDGET[kind])
+        if spent is not None:
+            spent[kind] = total

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netfmt.errors import ShapeError, UnsupportedError, UsageError, listed, unknown_name
-from netfmt.formats.reading import Files, Reading, naming
+from netfmt.errors import ShapeError, UnsupportedError, UsageError, listed, naming, unknown_name
+from netfmt.formats.reading import Files, Reading
+from netfmt.formats.registry import MXNET, ONNX
 from netfmt.formats.validation import as_arrays, as_selection
+from netfmt.graph.dims import BATCH
 from netfmt.message.selection import Selection, chosen
 from netfmt.message.trace import trace
 from netfmt.model.model import Model
@@ -57,12 +59,12 @@ def run_files(reading: Reading, inputs: Mapping[str, Array], selection: Selectio
     shapes, outputs = reading.options.input_shapes, reading.values(selection.outputs)
     if reading.is_foreign and selection != Selection(outputs=selection.outputs):
         raise UsageError(f"{reading.name}: an executor, network, batch size or --init applies only to nnabla's files")
-    if reading.format == "onnx":
+    if reading.format is ONNX:
         from netfmt.formats.onnx import source_model
 
         with naming(reading.name):
             return Session(source_model(reading.sources, reading.changed(outputs=outputs).options)).run(inputs)
-    if reading.format == "mxnet":
+    if reading.format is MXNET:
         shapes = {**{name: x.shape for name, x in inputs.items()}, **shapes}
         model = reading.changed(input_shapes=shapes, outputs=outputs, needs_graph=True).model()
         return _run_model(model, inputs, Selection())
@@ -79,7 +81,7 @@ def _run_model(model: Model, inputs: Mapping[str, Array], selection: Selection) 
     declared = {variable.name: variable.shape.dim for variable in network.variable} | dict(selection.input_shapes)
     feed = {name if name in declared else aliases.get(name, name): x for name, x in inputs.items()}
     ranked = [(declared[name], x.shape) for name, x in feed.items() if len(declared.get(name, ())) == x.ndim > 0]
-    batches = (size for dims, shape in ranked for dim, size in zip(dims, shape) if dim < 0)
+    batches = (size for dims, shape in ranked for dim, size in zip(dims, shape) if dim in (-1, BATCH))
     batch_size = selection.batch_size or next(batches, None)
     exact = dataclasses.replace(selection, executor=executor.name or None, network=network.name, batch_size=batch_size)
     program = trace(model, exact)

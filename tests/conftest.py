@@ -13,3 +13,8 @@ def nnabla():
 @pytest.fixture(scope="session")
 def mxnet():
     return Framework.find("mxnet")
+
+
+@pytest.fixture(scope="session")
+def torch():
+    return Framework.find("torch")

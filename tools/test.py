@@ -1,6 +1,6 @@
-"""Set up netfmt, real nnabla and real MXNet, each in an environment, and run the tests: `python tools/test.py`.
+"""Set up netfmt, nnabla, MXNet and PyTorch, each in an environment, and run the tests: `python tools/test.py`.
 
-Arguments go to pytest. NNABLA_PYTHON and MXNET_PYTHON name interpreters to use in place of new environments.
+Arguments go to pytest. NNABLA_PYTHON, MXNET_PYTHON and TORCH_PYTHON name interpreters to use instead.
 """
 
 import os
@@ -14,6 +14,7 @@ from setup.environments import ROOT, environment, find_python, require_supported
 FRAMEWORKS = {
     "nnabla": ("3.10", [["nnabla==1.39.0", "onnx==1.13.1"], ["--no-deps", "nnabla-converter==1.39.0"]]),
     "mxnet": ("3.11", [["-e", ".[mxnet]", "pytest"]]),
+    "torch": ("3.11", [["torch==2.13.0", "safetensors", "numpy"]]),
 }
 
 

@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from netfmt.errors import ShapeError, warn
-from netfmt.graph.arguments import OPEN, Arguments
-from netfmt.graph.dims import BATCH, Shape, Symbolic, SymbolicError, fixed, follows_batch
+from netfmt.graph.arguments import Arguments
+from netfmt.graph.dims import BATCH, OPEN, Shape, SymbolicError, depends_on_data, follows_batch, require_fixed
 from netfmt.graph.program import Program, rewrite
 from netfmt.graph.variable import Call, Variable, apply, producer
 
@@ -51,7 +51,7 @@ def _batch_axes(shape: Shape) -> list[int]:
 
 
 def _factor(shape: Shape) -> int:
-    return math.prod(dim.factor for dim in shape if isinstance(dim, Symbolic))
+    return math.prod(int(dim // BATCH) for dim in shape if follows_batch(dim))
 
 
 class _Flow:
@@ -129,13 +129,20 @@ class _Flow:
         x = operands[0].shape if operands and operands[0] is not None else ()
         arguments, outer = call.arguments, 1
         if call.type == "Reshape" and _batch_axes(x):
-            shape, outer = self._reshaped(x, self.outer.get(call.present_inputs[0], 1), fixed(arguments["shape"]))
+            shape, outer = self._reshaped(
+                x, self.outer.get(call.present_inputs[0], 1), require_fixed(arguments["shape"])
+            )
             arguments = {**arguments, "shape": shape}
         else:
             arguments = {**arguments, **self._carried(call, x)}
         results = apply(call.type, operands, arguments, call.name)
         for output, result in zip(call.outputs, results):
-            if any(result.shape[axis] != self._shape(output)[axis] for axis in _batch_axes(self._shape(output))):
+            is_multiple = all(
+                isinstance(dim, int) or follows_batch(dim) or depends_on_data(dim) for dim in result.shape
+            )
+            if not is_multiple or any(
+                result.shape[axis] != self._shape(output)[axis] for axis in _batch_axes(self._shape(output))
+            ):
                 raise SymbolicError(f"the result of {call.type}, {output.shape}, cannot follow the batch")
             self.outer[output] = outer if call.type == "Reshape" else self._inherited_outer(call, result.shape)
         self.arguments[call] = arguments
@@ -156,7 +163,7 @@ class _Flow:
 
     def _reshaped(self, x: Shape, outer: int, target: tuple[int, ...]) -> tuple[Shape, int]:
         """The target, with the batch on the axis that holds the same stretch of the elements, and that axis's outer."""
-        start = math.prod(fixed(x[: _batch_axes(x)[0]])) * outer
+        start = math.prod(require_fixed(x[: _batch_axes(x)[0]])) * outer
         fits = []
         for axis, size in enumerate(target):
             before = math.prod(target[:axis])

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
-from netfmt.errors import NetfmtError, UsageError, unknown_name
+from netfmt.errors import NetfmtError, UsageError, naming, unknown_name
 from netfmt.model.model import Model
 
 AnyMessage = TypeVar("AnyMessage", bound=Message)
@@ -20,11 +20,8 @@ def building(section: str, name: str, model: Model | None) -> Iterator[None]:
         raise UsageError(f"each {section} needs a name as its first argument, and {name!r} is not one")
     if model is not None and any(entry.name == name for entry in getattr(_proto(model), section)):
         raise UsageError(f'there is already one {section} called "{name}". Give this one another name')
-    try:
+    with naming(f'{section} "{name}"', NetfmtError):
         yield
-    except NetfmtError as error:
-        error.args = (f'{section} "{name}": {error}',)
-        raise
 
 
 def message_of(kind: type[AnyMessage], /, **fields: Any) -> AnyMessage:

@@ -9,7 +9,7 @@ from netfmt.builders.weights import store_parameters, stored_names
 from netfmt.errors import GraphError, UsageError, listed, warn
 from netfmt.graph.dims import follows_batch, is_fixed
 from netfmt.graph.names import UniqueNames
-from netfmt.graph.program import Program, calls_behind, pinned, rewrite
+from netfmt.graph.program import Program, calls_behind, fix_batch, rewrite
 from netfmt.graph.variable import Variable, apply, producer, stored_tensor
 from netfmt.message.record import record
 from netfmt.model.model import Model
@@ -104,7 +104,7 @@ def _default_batch_size(program: Program) -> int:
 def _with_batch(program: Program, variable_batch_size: bool) -> Program:
     made = [y for call in program.calls if not call.inputs for y in call.outputs]
     if program.has_variable_batch or any(follows_batch(dim) for y in made for dim in y.shape):
-        return program if variable_batch_size else pinned(program)
+        return program if variable_batch_size else fix_batch(program)
     return with_variable_batch(program) if variable_batch_size else program
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netfmt.errors import ShapeError, UsageError, listed, unknown_name
-from netfmt.graph.dims import fixed
+from netfmt.graph.dims import require_fixed
 from netfmt.graph.variable import Variable, stored_tensor
 from netfmt.model.model import SolverState
 from netfmt.model.tensors import Tensors
@@ -85,7 +85,9 @@ class Solver:
         """Each parameter's state, which is all zeros before the first update. Edits to a state stay."""
         for name, parameter in self._parameters.items():
             if name not in self._states:
-                zeros = {tensor: np.zeros(fixed(parameter.shape), np.float32) for tensor in self._state_tensors()}
+                zeros = {
+                    tensor: np.zeros(require_fixed(parameter.shape), np.float32) for tensor in self._state_tensors()
+                }
                 self._states[name] = SolverState(0, zeros)
         return {name: self._states[name] for name in self._parameters or self._states}
 

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from netfmt import __version__
 from netfmt.cli import terminal
-from netfmt.errors import NetfmtError, NetfmtWarning, UsageError, unknown_name
+from netfmt.errors import NetfmtError, NetfmtWarning, UsageError, on_command_line, unknown_name
 
 COMMANDS = ("inspect", "convert", "run", "diff", "verify", "draw", "view", "unpack", "pack", "merge")
 
@@ -30,6 +30,7 @@ INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
+    token = on_command_line.set(True)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", NetfmtWarning)
@@ -46,6 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception:
         # A fault of ours. Python would exit with 1, which from diff and verify is an answer.
         sys.excepthook(*sys.exc_info())
+    finally:
+        on_command_line.reset(token)
     return TROUBLE
 
 

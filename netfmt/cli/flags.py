@@ -25,7 +25,7 @@ def add_input_shapes(parser: argparse.ArgumentParser) -> None:
         action=Pairs,
         type=_named_shape,
         metavar="NAME=1,3,224,224",
-        help="the shape of an input, with -1 for a variable batch (repeatable)",
+        help="the shape of an input, with -1 for a variable batch and a name for any other free size (repeatable)",
     )
 
 
@@ -101,13 +101,21 @@ def count(text: str) -> int:
     return int(text)
 
 
-def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
-    """Takes a shape as Python prints it and as `inspect` does too: (1, 3), [1, 3], 1x3 and Bx3."""
+def _named_shape(text: str) -> tuple[str, tuple[int | str, ...]]:
+    """Takes a shape as Python prints it and as `inspect` does too: (1, 3), [1, 3], 1x3 and Bx3. A name is free."""
     name, _, shape = text.rpartition("=")
-    dims = [dim.strip() for dim in re.split("[,x]", shape.strip("()[], "))] if shape.strip("()[] ") else []
-    if not name or not shape or not all(re.fullmatch(r"-1|B|[1-9]\d*", dim) for dim in dims):
-        raise argparse.ArgumentTypeError(f'expected a name and sizes, such as data=1,3,224,224, not "{text}"')
-    return name, tuple(-1 if dim == "B" else int(dim) for dim in dims)
+    sizes = shape.strip("()[], ")
+    separator = "[,x]" if re.fullmatch(r"[-\dBx, ]*", sizes) else ","
+    dims = [dim.strip(" '\"") for dim in re.split(separator, sizes)] if sizes else []
+    if (
+        not name
+        or not shape
+        or not all(re.fullmatch(r"-1|[1-9]\d*|([1-9]\d* *\* *)?[A-Za-z_]\w*", dim) for dim in dims)
+    ):
+        raise argparse.ArgumentTypeError(
+            f'expected a name and sizes, such as data=1,3,224,224 or data=-1,3,height,16*columns, not "{text}"'
+        )
+    return name, tuple(-1 if dim == "B" else int(dim) if dim.lstrip("-").isdigit() else dim for dim in dims)
 
 
 if TYPE_CHECKING:

@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import signal
 import sys
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
@@ -15,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from netfmt.conversion.single import Conversion, convert
-from netfmt.errors import MismatchError, NetfmtError, UsageError
+from netfmt.errors import MismatchError, NetfmtError, UsageError, collecting_warnings
 from netfmt.formats.registry import FOREIGN_GRAPHS, suffix_named
 from netfmt.formats.validation import as_count, as_path
 from netfmt.io.files import PathLike, reporting
@@ -117,8 +116,7 @@ def _converted(targets: dict[Path, Path], jobs: int, options: dict[str, Any]) ->
 
 def _convert_one(source: Path, target: Path, options: dict[str, Any]) -> FolderConversion:
     outcome = FolderConversion(source)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with collecting_warnings() as outcome.warnings:
         try:
             if not options.get("dry_run"):
                 with reporting(target.parent):
@@ -127,7 +125,6 @@ def _convert_one(source: Path, target: Path, options: dict[str, Any]) -> FolderC
         except Exception as error:  # even a fault of ours must not stop the other models
             outcome.error = str(error) if isinstance(error, NetfmtError) else f"{source}: {error!r}"
             outcome.mismatch = isinstance(error, MismatchError)
-    outcome.warnings = list(dict.fromkeys(str(warning.message) for warning in caught))
     return outcome
 
 

@@ -1,7 +1,7 @@
 """Converts one model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from numpy.typing import ArrayLike
@@ -9,17 +9,41 @@ from numpy.typing import ArrayLike
 from netfmt.api import save
 from netfmt.conversion.checking.check import Check, check_conversion
 from netfmt.conversion.checking.sides import Job
-from netfmt.conversion.source import new_names, read_source
+from netfmt.conversion.source import new_names, read_program, read_source
 from netfmt.conversion.staging import publish, staging
-from netfmt.errors import GraphError, MismatchError, UnsupportedError, UnsupportedNode, UsageError, listed, warn
+from netfmt.errors import (
+    GraphError,
+    MismatchError,
+    UnsupportedError,
+    UnsupportedNode,
+    UsageError,
+    listed,
+    naming,
+    rewording,
+    warn,
+)
+from netfmt.formats.left_out import IN_A_PROGRAM, warn_of_losses
 from netfmt.formats.mxnet.checkpoint import warn_of_later_epoch
+from netfmt.formats.options import WriteOptions
 from netfmt.formats.reading import Files, InputShapes, Reading
-from netfmt.formats.registry import FOREIGN_GRAPHS, WEIGHTS_ONLY, suffix_of
+from netfmt.formats.registry import FOREIGN_GRAPHS, MXNET, SUFFIXES, WEIGHTS_ONLY, suffix_of
 from netfmt.formats.validation import as_arrays, as_count, as_path, as_selection, as_strings, wrong
+from netfmt.graph.dims import size_text
+from netfmt.graph.program import Program, with_parameters
+from netfmt.graph.variable import Variable
 from netfmt.io.files import PathLike
 from netfmt.message import editing
 from netfmt.message.selection import Selection
 from netfmt.model.model import Model
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output. A free size in `shape` is its expression, such as "batch" or "(height + 1) // 2"."""
+
+    name: str
+    shape: tuple[int | str, ...]
+    dtype: str
 
 
 @dataclass
@@ -31,12 +55,16 @@ class Conversion:
         check: what was compared, or None if the check was skipped.
         renamed: the old and new name of each weight that changed.
         unsupported: after a dry run, every node that cannot be converted.
+        inputs: those of the result, in its own order.
+        outputs: likewise.
     """
 
     files: list[Path] = field(default_factory=list)
     check: Check | None = None
     renamed: dict[str, str] = field(default_factory=dict)
     unsupported: list[UnsupportedNode] = field(default_factory=list)
+    inputs: list[Port] = field(default_factory=list)
+    outputs: list[Port] = field(default_factory=list)
 
 
 def convert(
@@ -94,32 +122,55 @@ def convert(
     reading = Reading.of(source, input_shapes=input_shapes, inputs=inputs, outputs=outputs)
     reading = reading.changed(needs_graph=suffix in FOREIGN_GRAPHS)
     written_epoch = as_count("the epoch", epoch or 0) if suffix == "-symbol.json" else 0
-    if reading.format == "mxnet" or suffix != "-symbol.json":
+    if reading.format is MXNET or suffix != "-symbol.json":
         reading = reading.at_epoch(epoch)
 
     result = Conversion()
     if given_weights := reading.options.weights:
         result.renamed = new_names(given_weights, replacements, strip_prefix)
         reading = reading.changed(weights=editing.renamed_tensors(given_weights, result.renamed))
+    options = WriteOptions(durable=False, opset=opset, epoch=written_epoch)
+    if opset is not None and "opset" not in SUFFIXES[suffix].options:
+        raise UsageError(f"{target}: only an ONNX file has an opset")
+    program = model = None
     try:
-        reading, model, selection = read_source(reading, selection, suffix)
-        if not given_weights:
-            result.renamed = new_names(model.parameters, replacements, strip_prefix)
-            model = editing.renamed(model, result.renamed) if result.renamed else model
-        model.metadata |= as_strings("metadata", metadata)
-        if init and suffix not in FOREIGN_GRAPHS:
-            model = editing.selected(model, Selection(selection.executor, selection.network, init=True))
-        model = editing.deployed(model) if deploy else model
-        if suffix in WEIGHTS_ONLY and not (model.parameters or model.solver_states):
-            raise UsageError(f"{reading.name}: holds no weights to write to {target}. The last name is the target")
-        if (len(reading.sources) > 1 or given_weights) and suffix not in FOREIGN_GRAPHS:
-            _require_fit(model, result if dry_run else None)
+        if suffix not in FOREIGN_GRAPHS:
+            reading, model, selection = read_source(reading, selection, suffix)
+        elif not reading.is_foreign:
+            model = reading.uncut().model()
+        if model is not None:
+            if not given_weights:
+                result.renamed = new_names(model.parameters, replacements, strip_prefix)
+                model = editing.renamed(model, result.renamed) if result.renamed else model
+            model.metadata |= as_strings("metadata", metadata)
+            if init and suffix not in FOREIGN_GRAPHS:
+                model = editing.selected(model, Selection(selection.executor, selection.network, init=True))
+            model = editing.deployed(model) if deploy else model
+            if suffix in WEIGHTS_ONLY and not (model.parameters or model.solver_states):
+                raise UsageError(f"{reading.name}: holds no weights to write to {target}. The last name is the target")
+            if (len(reading.sources) > 1 or given_weights) and suffix not in FOREIGN_GRAPHS:
+                _require_fit(model, result if dry_run else None)
+        if suffix in FOREIGN_GRAPHS:
+            reading, program = read_program(reading, selection, model)
+            if model is None and not given_weights:
+                names = result.renamed = new_names(
+                    [x.name for x in program.parameters if x.name], replacements, strip_prefix
+                )
+                program = with_parameters(program, lambda name, tensor: (names.get(name, name), tensor))
+            program.metadata |= as_strings("metadata", metadata)
         report(1, 3)
         with staging(target, dry_run=dry_run) as path:
-            staged = _write(path, model, selection, dtype, opset, written_epoch)
+            if program is not None:
+                with naming(reading.name):
+                    staged = _write_program(path, program, dtype, replace(options, selection=selection, source=model))
+                warn_of_losses(model or Model(), suffix, IN_A_PROGRAM)
+            else:
+                assert model is not None
+                staged = _write_model(path, model, selection, dtype)
             report(2, 3)
             if check and not dry_run:
-                result.check = check_conversion(Job(reading, model, selection, path, staged, dtype), sample, reference)
+                job = Job(reading, model, program, selection, path, staged, dtype)
+                result.check = check_conversion(job, sample, reference)
             if not dry_run:
                 result.files = publish(staged, target)
     except UnsupportedError as error:
@@ -127,19 +178,38 @@ def convert(
             raise
         result.unsupported = error.nodes
     except GraphError as error:  # found while writing, but the source's fault
-        error.args = (str(error).replace(f"{target}: ", f"{reading.name}: ", 1),)
-        raise
+        with rewording(lambda message: message.replace(f"{target}: ", f"{reading.name}: ", 1)):
+            raise error
     except MismatchError as error:
         raise MismatchError(f"{target} was not written: {error}") from None
+    if program is not None:
+        result.inputs, result.outputs = _ports(program.inputs), _ports(program.outputs)
     if result.files and suffix == "-symbol.json":
         warn_of_later_epoch(target, written_epoch)
     return result
 
 
-def _write(
-    path: Path, model: Model, selection: Selection, dtype: str | None, opset: int | None, epoch: int
-) -> list[Path]:
-    files = save(
+def _ports(variables: Mapping[str, Variable]) -> list[Port]:
+    return [
+        Port(name, tuple(dim if isinstance(dim, int) else size_text(dim) for dim in x.shape), x.dtype.name)
+        for name, x in variables.items()
+    ]
+
+
+def _write_program(path: Path, program: Program, dtype: str | None, options: WriteOptions) -> list[Path]:
+    suffix = suffix_of(path.name)
+    if dtype:
+        program = with_parameters(program, lambda name, tensor: (name, editing.cast_floats(name, tensor, dtype)))
+    files = SUFFIXES[suffix].spoke.write_program(path, suffix, program, options)
+    if dtype == "float16" and suffix == ".onnx":
+        from netfmt.conversion.float16 import store_as_float16
+
+        return store_as_float16(path, {x.name for x in program.parameters})
+    return files
+
+
+def _write_model(path: Path, model: Model, selection: Selection, dtype: str | None) -> list[Path]:
+    return save(
         path,
         editing.cast(model, dtype) if dtype else model,
         durable=False,
@@ -147,14 +217,7 @@ def _write(
         network=selection.network,
         batch_size=selection.batch_size,
         init=selection.init,
-        opset=opset,
-        epoch=epoch,
     )
-    if dtype == "float16" and suffix_of(path.name) == ".onnx":
-        from netfmt.conversion.float16 import store_as_float16
-
-        return store_as_float16(path, model.parameters)
-    return files
 
 
 def _require_fit(model: Model, preview: Conversion | None) -> None:

@@ -4,12 +4,12 @@ import collections
 import dataclasses
 from collections.abc import Collection, Mapping
 
-from netfmt.errors import GraphError, NetfmtError, UsageError, listed, warn
+from netfmt.errors import GraphError, NetfmtError, UsageError, collecting_warnings, listed, warn
 from netfmt.formats.mxnet.arrays import read_arrays
 from netfmt.formats.mxnet.checkpoint import checkpoint_of
 from netfmt.formats.reading import Reading
-from netfmt.formats.registry import SUFFIXES, WEIGHTS_ONLY
-from netfmt.graph.dims import fixed
+from netfmt.formats.registry import MXNET, SUFFIXES, WEIGHTS_ONLY
+from netfmt.graph.dims import require_fixed
 from netfmt.graph.program import Program
 from netfmt.message.selection import Selection
 from netfmt.message.trace import trace
@@ -30,6 +30,16 @@ def read_source(reading: Reading, selection: Selection, suffix: str) -> tuple[Re
     return reading, model, _remaining(selection, reading)
 
 
+def read_program(reading: Reading, selection: Selection, model: Model | None) -> tuple[Reading, Program]:
+    """The network for a target that takes a Program, with the reading that gave it. `model` is an nnabla file's."""
+    if selection.batch_size and not reading.options.input_shapes and (model is None or _has_fixed_batch(model)):
+        with collecting_warnings():
+            program = reading.program(dataclasses.replace(selection, batch_size=None), model)
+        if not program.has_variable_batch:
+            reading = _rebatched(reading, program, selection)
+    return reading, reading.program(selection, model)
+
+
 def _remaining(selection: Selection, reading: Reading) -> Selection:
     """Cutting an nnabla file has picked its network already."""
     return Selection(batch_size=selection.batch_size) if reading.is_cut and not reading.is_foreign else selection
@@ -39,7 +49,7 @@ def _weights_of(reading: Reading, selection: Selection, suffix: str) -> Model:
     """The tensors as the source has them, which needs no operator to be supported."""
     if reading.options.inputs or reading.options.outputs or selection != Selection():
         raise UsageError(f"{reading.name}: its weights are copied as they are, so no part of it can be picked")
-    if reading.format == SUFFIXES[suffix] == "mxnet" and not reading.options.weights:
+    if reading.format is SUFFIXES[suffix] is MXNET and not reading.options.weights:
         # Only the array files themselves know their "arg:" and "aux:" keys.
         parts = checkpoint_of(reading.sources, reading.options.epoch, find_arrays=True, find_symbol=False)
         return read_arrays(parts.arrays, False)
@@ -58,7 +68,7 @@ def _rebatched(reading: Reading, program: Program, selection: Selection) -> Read
     It is refused unless that changes axis 0 of every output too, and nothing else about them.
     """
     size = selection.batch_size
-    shapes = {name: fixed(x.shape) for name, x in program.inputs.items()}
+    shapes = {name: require_fixed(x.shape) for name, x in program.inputs.items()}
     old_sizes = {shape[0] if shape else None for shape in shapes.values()}
     if size is None or old_sizes == {size}:
         return reading
@@ -68,7 +78,7 @@ def _rebatched(reading: Reading, program: Program, selection: Selection) -> Read
     new_shapes = {name: (size, *shape[1:]) for name, shape in shapes.items()}
     reading = reading.changed(input_shapes=new_shapes)
     try:
-        resized = trace(reading.model(selection))
+        resized = reading.program(dataclasses.replace(selection, batch_size=None))
     except NetfmtError as error:
         raise GraphError(f"{refusal}: {str(error).removeprefix(f'{reading.name}: ')}") from error
     for (name, before), after in zip(program.outputs.items(), resized.outputs.values()):

@@ -3,11 +3,10 @@
 import contextlib
 import shutil
 import tempfile
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from netfmt.errors import NetfmtError, NetfmtWarning, warn
+from netfmt.errors import collecting_warnings, rewording, warn
 from netfmt.io.files import CHUNK_BYTES, replacing_all, reporting
 
 
@@ -36,14 +35,10 @@ def publish(staged: Sequence[Path], target: Path) -> list[Path]:
 def _speaking_of(target: Path, staged: Path) -> Iterator[None]:
     """Errors and warnings name the file that the user asked for."""
     hidden, shown = (str(path).removesuffix(target.name) for path in (staged, target))
-    caught: list[warnings.WarningMessage] = []
+    caught: list[str] = []
     try:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", NetfmtWarning)
+        with collecting_warnings() as caught, rewording(lambda message: message.replace(hidden, shown)):
             yield
-    except NetfmtError as error:
-        error.args = (str(error).replace(hidden, shown),)
-        raise
     finally:
-        for message in dict.fromkeys(str(warning.message) for warning in caught):
+        for message in caught:
             warn(message.replace(hidden, shown))

@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+from netfmt.graph.dims import Shape
 from netfmt.message.selection import Selection
+from netfmt.model.model import Model
 from netfmt.model.tensors import Tensors
 
 
@@ -13,9 +16,10 @@ class ReadOptions:
 
     `weights` come from files of other formats that were given with the graph. They win over its own.
     `needs_graph` says that weights alone are of no use, so a spoke may look for their graph beside them.
+    `format_options` has the keywords that the format's record lists as its own.
     """
 
-    input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    input_shapes: Mapping[str, Shape] = field(default_factory=dict)
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
     epoch: int | None = None
@@ -23,11 +27,16 @@ class ReadOptions:
     weights: Tensors = field(default_factory=Tensors)
     needs_graph: bool = False
     training: bool = False
+    format_options: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class WriteOptions:
-    """`selection` picks the one network that a foreign format holds. `training` keeps its training behaviour."""
+    """`selection` picks the one network that a foreign format holds. `training` keeps its training behaviour.
+
+    `source` is the model that a Program came from, for its training set-up. `format_options` has the keywords that the
+    format's record lists as its own.
+    """
 
     durable: bool = True
     selection: Selection = field(default_factory=Selection)
@@ -36,3 +45,5 @@ class WriteOptions:
     parameter_format: str = "h5"
     solver_state_format: str = "h5"
     training: bool = False
+    source: Model | None = None
+    format_options: Mapping[str, Any] = field(default_factory=dict)

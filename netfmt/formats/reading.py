@@ -2,25 +2,29 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
-from netfmt.errors import GraphError, UnsupportedError, UsageError, listed
+from netfmt import limits
+from netfmt.errors import UsageError, listed, naming, unknown_name
 from netfmt.formats.layer_names import value_names
 from netfmt.formats.options import ReadOptions
-from netfmt.formats.registry import format_of, spoke
+from netfmt.formats.registry import MXNET, NNP, Format, format_of
 from netfmt.formats.validation import as_count, as_names, as_path, as_shapes
+from netfmt.graph.dims import Dim
 from netfmt.io.files import PathLike, Source
 from netfmt.message.selection import Selection
 from netfmt.model.model import Model
 from netfmt.model.outline import Outline
 from netfmt.model.tensors import Tensors
 
+if TYPE_CHECKING:
+    from netfmt.graph.program import Program
+
 File = PathLike | IO[bytes]
 Files = File | Sequence[File]
-InputShapes = Mapping[str, Sequence[int]] | None
+InputShapes = Mapping[str, Sequence[Dim | str]] | None
 
 
 def files_in(source: Files) -> list[File]:
@@ -31,7 +35,7 @@ def files_in(source: Files) -> list[File]:
 class Reading:
     """The open files of the format that holds the graph. The weights from all other files are in `options`."""
 
-    format: str
+    format: Format
     sources: list[Source]
     options: ReadOptions
 
@@ -53,7 +57,7 @@ class Reading:
 
     @classmethod
     def _opened(cls, source: Files, options: ReadOptions) -> "Reading":
-        groups: dict[str, list[Source]] = {}
+        groups: dict[Format, list[Source]] = {}
         for file in files_in(source):
             if isinstance(file, str):
                 as_path("the file to read", file)
@@ -64,14 +68,14 @@ class Reading:
         if len(groups) == 1:
             return cls(*groups.popitem(), options)
         as_given = ReadOptions(mmap=options.mmap)
-        outlines = {name: spoke(name).describe(sources, as_given) for name, sources in groups.items()}
-        with_graph = [name for name, outline in outlines.items() if outline.graphs]
+        outlines = {each: each.spoke.describe(sources, as_given) for each, sources in groups.items()}
+        with_graph = [each for each, outline in outlines.items() if outline.graphs]
         if len(with_graph) > 1:
-            raise UsageError(f"{' and '.join(groups[name][0].name for name in with_graph)} each hold a graph. Give one")
-        main = with_graph[0] if with_graph else "nnp" if "nnp" in groups else next(iter(groups))
+            raise UsageError(f"{' and '.join(groups[each][0].name for each in with_graph)} each hold a graph. Give one")
+        main = with_graph[0] if with_graph else NNP if NNP in groups else next(iter(groups))
         weights = Tensors()
-        for name, outline in outlines.items():
-            if name != main:
+        for each, outline in outlines.items():
+            if each != main:
                 weights.absorb(outline.tensors)
         return cls(main, groups[main], dataclasses.replace(options, weights=weights))
 
@@ -82,7 +86,7 @@ class Reading:
     @property
     def is_foreign(self) -> bool:
         """Whether reading a graph from these files converts it."""
-        return self.format in ("onnx", "mxnet")
+        return self.format.is_foreign
 
     @property
     def is_cut(self) -> bool:
@@ -95,27 +99,27 @@ class Reading:
     def at_epoch(self, epoch: int | None) -> "Reading":
         if epoch is None:
             return self
-        if self.format != "mxnet":
+        if "epoch" not in self.format.options:
             raise UsageError(f"{self.name}: only an MXNet checkpoint has epochs")
         return self.changed(epoch=as_count("the epoch", epoch))
 
     def values(self, names: Sequence[str]) -> Sequence[str]:
         """People name layers where values are meant, since `inspect` shows those. MXNet's reader takes both."""
-        if not names or self.format == "mxnet":
+        if not names or self.format is MXNET:
             return names
         return value_names(self.changed(input_shapes={}).outline(), names)
 
     def outline(self) -> Outline:
-        with naming(self.name):
-            outline = spoke(self.format).describe(self.sources, self.options)
+        with naming(self.name), limits.budget():
+            outline = self.format.spoke.describe(self.sources, self.options)
         outline.tensors.absorb(self.options.weights)
         return outline
 
     def model(self, within: Selection | None = None) -> Model:
         """If the reading cuts an nnabla file, `within` picks its network, and the model holds only that one."""
         options = self.options
-        with naming(self.name):
-            model = spoke(self.format).read(self.sources, options)
+        with naming(self.name), limits.budget():
+            model = self.format.spoke.read(self.sources, options)
             if not (self.is_foreign and model.proto.network):
                 model.parameters.absorb(options.weights)
             if len(self.sources) > 1:
@@ -129,19 +133,33 @@ class Reading:
                 model = selected(model, cut)
         return model
 
+    def program(self, selection: Selection, model: Model | None = None) -> "Program":
+        """The selected network, typed and with its free sizes. `model` stands for an nnabla file's uncut content."""
+        from netfmt.graph.program import fix_batch
+        from netfmt.message.trace import trace
+
+        options = self.options
+        with naming(self.name), limits.budget():
+            if not self.is_foreign:
+                cut = dataclasses.replace(
+                    selection, inputs=options.inputs, outputs=options.outputs, input_shapes=options.input_shapes
+                )
+                return trace(model or self.uncut().model(), cut)
+            # These are the names that `load` gives them.
+            for kind, name, only in (
+                ("executor", selection.executor, "runtime"),
+                ("network", selection.network, "main"),
+            ):
+                if name not in (None, only):
+                    raise unknown_name(kind, name, [only])
+            program = self.format.spoke.read_program(self.sources, options)
+            return fix_batch(program, selection.batch_size) if selection.batch_size else program
+
+    def uncut(self) -> "Reading":
+        return self.changed(inputs=(), outputs=(), input_shapes={})
+
     def _require_distinct_networks(self, model: Model) -> None:
         counts = Counter(network.name for network in model.proto.network)
         if repeated := [name for name, count in counts.items() if count > 1]:
             files = " and ".join(source.name for source in self.sources)
             raise UsageError(f"{files} hold the network {listed(repeated)} more than once. Give one graph")
-
-
-@contextmanager
-def naming(filename: str) -> Iterator[None]:
-    """Errors about a graph do not know which file it is."""
-    try:
-        yield
-    except (GraphError, UnsupportedError) as error:
-        if not str(error).startswith(filename):
-            error.args = (f"{filename}: {error}",)
-        raise

@@ -1,9 +1,10 @@
-"""Picks the spoke for a file: by content to read it, and by name to write it."""
+"""One record for each format. A file is known by its content to read it, and by its name to write it."""
 
 import importlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, cast
+from typing import TYPE_CHECKING, Protocol, cast
 
 from netfmt.errors import FormatError, UsageError, unknown_name
 from netfmt.formats.options import ReadOptions, WriteOptions
@@ -11,25 +12,15 @@ from netfmt.io.files import Destination, Source
 from netfmt.model.model import Model
 from netfmt.model.outline import Outline
 
-SUFFIXES = {
-    ".nnp": "nnp",
-    ".nntxt": "nnp",
-    ".prototxt": "nnp",
-    ".protobuf": "nnp",
-    ".h5": "nnp",
-    ".onnx": "onnx",
-    "-symbol.json": "mxnet",
-    ".params": "mxnet",
-    ".nd": "mxnet",
-    ".safetensors": "weights",
-    ".npz": "weights",
-}
-FOREIGN_GRAPHS = (".onnx", "-symbol.json")
-WEIGHTS_ONLY = (".h5", ".params", ".nd", ".safetensors", ".npz")
+if TYPE_CHECKING:
+    from netfmt.graph.program import Program
 
 
 class Spoke(Protocol):
-    """A package under formats/. Importing it and calling `recognise` must stay cheap."""
+    """The package of a format. Importing it and calling `recognise` must stay cheap.
+
+    One whose graph is not nnabla's message also has `read_program` and `write_program`. Writers return their files.
+    """
 
     def recognise(self, source: Source) -> bool: ...
 
@@ -37,21 +28,61 @@ class Spoke(Protocol):
 
     def read(self, sources: Sequence[Source], options: ReadOptions) -> Model: ...
 
-    def write(self, destination: Destination, suffix: str, model: Model, options: WriteOptions) -> list[Path]:
-        """Returns the files that it wrote."""
-        ...
+    def write(self, destination: Destination, suffix: str, model: Model, options: WriteOptions) -> list[Path]: ...
+
+    def read_program(self, sources: Sequence[Source], options: ReadOptions) -> "Program": ...
+
+    def write_program(
+        self, destination: Destination, suffix: str, program: "Program", options: WriteOptions
+    ) -> list[Path]: ...
 
 
-def spoke(name: str) -> Spoke:
-    return cast(Spoke, importlib.import_module(f"netfmt.formats.{name}"))
+@dataclass(frozen=True)
+class Format:
+    """What the rest of netfmt may know of a format.
+
+    Attributes:
+        name: that of its package under formats/, and what `--to` calls it.
+        title: what people call it.
+        graph_endings: the endings of its files that hold a network. The first is the usual one.
+        weights_endings: those of its files that hold tensors alone.
+        is_foreign: whether its networks are translated to and from a Program, where nnabla's message is kept as it is.
+        options: the keywords of `save` and `convert` that are for this format alone.
+        framework: the package that runs it, where the check needs another interpreter for that.
+    """
+
+    name: str
+    title: str
+    graph_endings: tuple[str, ...] = ()
+    weights_endings: tuple[str, ...] = ()
+    is_foreign: bool = False
+    options: tuple[str, ...] = ()
+    framework: str = ""
+    is_readable: bool = True
+
+    @property
+    def spoke(self) -> Spoke:
+        return cast(Spoke, importlib.import_module(f"netfmt.formats.{self.name}"))
 
 
-def format_of(source: Source) -> str:
+NNP = Format("nnp", "nnabla", (".nnp", ".nntxt", ".prototxt", ".protobuf"), (".h5",), framework="nnabla")
+MXNET = Format("mxnet", "MXNet", ("-symbol.json",), (".params", ".nd"), True, ("epoch",), "mxnet")
+WEIGHTS = Format("weights", "named arrays", weights_endings=(".safetensors", ".npz"))
+ONNX = Format("onnx", "ONNX", (".onnx",), is_foreign=True, options=("opset",))
+
+# In the order in which they are asked to recognise a file: those with no signature come last.
+FORMATS = (NNP, MXNET, WEIGHTS, ONNX)
+SUFFIXES = {ending: each for each in FORMATS for ending in (*each.graph_endings, *each.weights_endings)}
+FOREIGN_GRAPHS = tuple(ending for each in FORMATS if each.is_foreign for ending in each.graph_endings)
+WEIGHTS_ONLY = tuple(ending for each in FORMATS for ending in each.weights_endings)
+
+
+def format_of(source: Source) -> Format:
     if error := impostor(source):
         raise error
-    for name in ("nnp", "mxnet", "weights", "onnx"):
-        if spoke(name).recognise(source):
-            return name
+    for each in FORMATS:
+        if each.is_readable and each.spoke.recognise(source):
+            return each
     raise unrecognised(source)
 
 
@@ -64,7 +95,8 @@ def suffix_of(filename: str) -> str:
 
 def suffix_named(name: str) -> str:
     """The suffix for a format as people name it: "onnx", ".onnx" or "mxnet"."""
-    suffixes = {"mxnet": "-symbol.json", **{suffix[1:]: suffix for suffix in SUFFIXES}}
+    suffixes = {each.name: each.graph_endings[0] for each in FORMATS if each.graph_endings}
+    suffixes |= {suffix[1:]: suffix for suffix in SUFFIXES}
     key = str(name).lower().lstrip(".-")
     if key not in suffixes:
         raise unknown_name("format", name, suffixes)

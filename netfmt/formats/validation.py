@@ -1,7 +1,9 @@
 """Checks on what callers pass to the public functions. Each returns the argument in one plain form."""
 
 import numbers
+import operator
 import os
+import re
 import reprlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from netfmt.errors import UsageError
+from netfmt.graph.dims import BATCH, Shape, Symbolic, parse_size, symbol
 from netfmt.message.selection import Selection
 from netfmt.model.tensors import Array
 
@@ -62,14 +65,31 @@ def as_strings(what: str, value: object) -> dict[str, str]:
     return strings
 
 
-def as_shapes(value: object) -> dict[str, tuple[int, ...]]:
-    shapes = {}
-    for name, shape in as_dict("input_shapes", value, "shapes by input name").items():
-        sizes: list[Any] = list(shape) if isinstance(shape, Iterable) else [None]
-        if not all(isinstance(size, int | np.integer) and size >= -1 for size in sizes):
-            raise wrong(f'the shape of "{name}"', "sizes such as (-1, 3, 224, 224), where -1 is the batch", shape)
-        shapes[name] = tuple(map(int, sizes))
-    return shapes
+def as_shapes(value: object) -> dict[str, Shape]:
+    return {
+        name: _as_shape(name, shape) for name, shape in as_dict("input_shapes", value, "shapes by input name").items()
+    }
+
+
+def _as_shape(name: str, shape: object) -> Shape:
+    """A lone -1 is the batch. Of several, one on axis 0 is the batch, and each other is a free size of its own."""
+    expected = 'sizes such as (-1, 3, 224, 224) or (-1, 3, "height", "16*columns"), where -1 is the batch'
+    try:
+        if not isinstance(shape, Iterable) or isinstance(shape, str):
+            raise TypeError
+        sizes = [
+            parse_size(x) if isinstance(x, str) else x if isinstance(x, Symbolic) else operator.index(x) for x in shape
+        ]
+        if any(isinstance(size, int) and size < -1 for size in sizes):
+            raise ValueError
+    except (TypeError, ValueError):
+        raise wrong(f'the shape of "{name}"', expected, shape) from None
+    stem = re.sub(r"^(?=\d)|\W", "_", name, flags=re.ASCII)
+    is_lone = sizes.count(-1) == 1 and BATCH not in sizes
+    return tuple(
+        size if size != -1 else BATCH if is_lone or axis == 0 else symbol(f"{stem}_{axis}")
+        for axis, size in enumerate(sizes)
+    )
 
 
 def as_arrays(what: str, value: object) -> dict[str, Array]:

@@ -16,7 +16,7 @@ from netfmt.gluon.symbols import RUNTIME, TRAINING, traced
 from netfmt.gluon.twins import twin_of_optimizer
 from netfmt.gluon.weights import Slot, Slots
 from netfmt.gluon.wiring import Wiring
-from netfmt.graph.dims import BATCH, at_batch, fixed
+from netfmt.graph.dims import BATCH, at_batch, require_fixed
 from netfmt.graph.names import ParameterNames
 from netfmt.graph.program import Program
 from netfmt.graph.variable import Variable
@@ -100,7 +100,7 @@ def plain_slots(wiring: Wiring) -> Slots:
 
 def _objective(loss: Variable, batch_size: int, divisor: float, scale: float) -> Variable:
     """Gluon sums a loss, and `step(n)` divides by n. After `step(1)`, the caller is taken to have used the mean."""
-    factor = scale if divisor == 1 else scale * math.prod(fixed(at_batch(loss.shape, batch_size))) / divisor
+    factor = scale if divisor == 1 else scale * math.prod(require_fixed(at_batch(loss.shape, batch_size))) / divisor
     return F.mean(loss) if math.isclose(factor, 1) else F.mean(loss) * factor
 
 

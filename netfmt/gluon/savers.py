@@ -11,8 +11,7 @@ import mxnet as mx
 from netfmt.api import load, save
 from netfmt.checkpoint import Saver
 from netfmt.checkpoint.savers import with_extension
-from netfmt.errors import UsageError, listed
-from netfmt.formats.reading import naming
+from netfmt.errors import UsageError, listed, naming
 from netfmt.gluon.capture import captured, without_network
 from netfmt.gluon.checks import require_trainer
 from netfmt.gluon.restoring import restore_block

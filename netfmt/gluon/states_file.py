@@ -4,9 +4,8 @@ import pickle
 import struct
 from typing import Any
 
-from netfmt.errors import FormatError, NetfmtError, UsageError
+from netfmt.errors import FormatError, NetfmtError, UsageError, naming
 from netfmt.formats.mxnet.records import MAGIC, read_records
-from netfmt.formats.reading import naming
 from netfmt.gluon.arrays import leaves
 from netfmt.gluon.checks import require_trainer
 from netfmt.gluon.state import LiveState, install

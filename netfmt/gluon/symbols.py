@@ -13,6 +13,7 @@ from netfmt.errors import NetfmtError, ShapeError, UnsupportedError, UsageError
 from netfmt.formats.mxnet.importing import Imported, Layout, import_symbol
 from netfmt.formats.mxnet.symbol import symbol_of
 from netfmt.formats.options import ReadOptions
+from netfmt.formats.validation import as_shapes
 from netfmt.gluon.arrays import leaves
 from netfmt.gluon.batches import numbered
 from netfmt.gluon.checks import require_block, running
@@ -119,14 +120,13 @@ def _imported(
     symbol = symbol_of(json.loads(mx.sym.Group(list(heads.values())).tojson()))
     used = Tensors({name: array for name, array in arrays.items() if name in symbol.variables})
     options = ReadOptions(
-        {name: shape for name, shape in shapes.items() if name in symbol.variables}, training=training
+        as_shapes({name: shape for name, shape in shapes.items() if name in symbol.variables}), training=training
     )
     program, layouts = import_symbol(symbol, used, options)
     inputs = {name: program.inputs.get(name, Variable(shape)) for name, shape in shapes.items()}
     renamed = dict(zip(program.outputs, heads))
     outputs = {renamed[name]: y for name, y in program.outputs.items()}
-    dtypes = {renamed.get(name, name): dtype for name, dtype in program.dtypes.items()}
-    return Imported(Program(inputs, outputs, dtypes=dtypes), layouts)
+    return Imported(Program(inputs, outputs), layouts)
 
 
 def _usual_shape(loss: Loss, name: Any, runtime: Program) -> tuple[int, ...]:

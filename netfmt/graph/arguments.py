@@ -7,12 +7,11 @@ import numpy as np
 
 from netfmt.errors import ShapeError, listed
 from netfmt.graph.catalogue import Argument, FunctionSpec
-from netfmt.graph.dims import Dim, Shape, Symbolic, size_of, whole_number
+from netfmt.graph.dims import OPEN, Dim, Shape, Symbolic, always_at_least, is_fixed, size_of, whole_number
+from netfmt.graph.shapes.checks import from_start
 
 Arguments = dict[str, Any]
 
-# nnabla's Slice bound for "to the end", in the direction of the step.
-OPEN = 2**31 - 1
 
 _AXIS_ARGUMENTS = ("base_axis", "axis", "axes", "channel_axis", "batch_axis", "dim")
 
@@ -34,7 +33,8 @@ def canonical_arguments(spec: FunctionSpec, shapes: Sequence[Shape | None], give
     """Every argument of the function, typed as in the schema, with lists as tuples and axes from 0.
 
     Lists of axes are ascending, but for Transpose's. Reshape's `shape` is the output shape. Slice has one entry
-    per axis in each list: `start` is an index, and `stop` is an index or OPEN.
+    per axis in each list: `start` is an index, and `stop` is an index or OPEN. On an axis whose size is free, both keep
+    Python's meaning instead: they may be negative, lie past the end, or be sizes themselves.
     """
     x = shapes[0] or () if shapes else ()
     if spec.type == "Slice":
@@ -47,7 +47,7 @@ def canonical_arguments(spec: FunctionSpec, shapes: Sequence[Shape | None], give
         value = _typed(argument, value)
         if name in _AXIS_ARGUMENTS and spec.type != "BroadcastTo":
             rank = len(x) + (spec.type == "Stack")
-            value = _axes(value, rank, spec.type == "Transpose") if argument.repeated else _from_start(value, rank)
+            value = _axes(value, rank, spec.type == "Transpose") if argument.repeated else from_start(value, rank)
         arguments[name] = value
     if spec.type == "Reshape":
         arguments["shape"] = _inferred(arguments["shape"], x)
@@ -59,14 +59,8 @@ def canonical_arguments(spec: FunctionSpec, shapes: Sequence[Shape | None], give
     return arguments
 
 
-def _from_start(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise ShapeError(f"there is no axis {axis}")
-    return axis + rank if axis < 0 else axis
-
-
 def _axes(given: Iterable[int], rank: int, ordered: bool) -> tuple[int, ...]:
-    axes = tuple(_from_start(axis, rank) for axis in given)
+    axes = tuple(from_start(axis, rank) for axis in given)
     if len(set(axes)) < len(axes):
         raise ShapeError(f"axes {axes} name one axis twice")
     return axes if ordered else tuple(sorted(axes))
@@ -103,7 +97,7 @@ def _inferred(target: Shape, x: Shape) -> Shape:
         return target
     axis = free[0]
     rest = size_of(target[:axis] + target[axis + 1 :])
-    if len(free) > 1 or rest == 0 or size_of(x) % rest:
+    if len(free) > 1 or rest == 0 or (is_fixed(x + target) and size_of(x) % rest):
         raise ShapeError(f"the elements do not fill shape {target}")
     return (*target[:axis], size_of(x) // rest, *target[axis + 1 :])
 
@@ -117,14 +111,26 @@ def _slice_bounds(x: Shape, start: Any = None, stop: Any = None, step: Any = Non
     return {name: tuple(row[column] for row in rows) for column, name in enumerate(("start", "stop", "step"))}
 
 
-def _axis_bounds(dim: Dim, *bounds: Any) -> tuple[int, int, int]:
-    start, stop, step = bounds
-    if isinstance(dim, Symbolic) and start in (None, 0) and stop in (None, dim) and step in (None, 1):
-        return 0, OPEN, 1
+def _axis_bounds(dim: Dim, *bounds: Any) -> tuple[Dim, Dim, int]:
+    if not is_fixed((dim, *bounds)):
+        start, stop, step = bounds
+        step = 1 if step is None else int(step)
+        if step == 0:
+            raise ShapeError("slice step cannot be zero")
+        reaches_end = stop is None or (
+            _is_far(stop, 1) or always_at_least(stop, dim) if step > 0 else _is_far(stop, -1)
+        )
+        from_first = start is None or _is_far(start, -step)
+        return (0 if step > 0 else -1) if from_first else start, OPEN if reaches_end else stop, step
     try:
-        kept = range(int(dim))[slice(*(int(b) if isinstance(b, Symbolic) else b for b in bounds))]
+        kept = range(int(dim))[slice(*bounds)]
     except (TypeError, ValueError) as error:
         raise ShapeError(str(error)) from None
     if not kept:
         return 0, 0, 1
     return kept.start, OPEN if kept.stop < 0 else kept.stop, kept.step
+
+
+def _is_far(bound: Dim, direction: int) -> bool:
+    """Whether a bound is one of the huge numbers by which files say "to the end"."""
+    return isinstance(bound, int) and (bound if direction > 0 else -bound) >= OPEN - 1

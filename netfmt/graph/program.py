@@ -1,12 +1,15 @@
-"""A network as linked Python objects: the throw-away form that converters read and build."""
+"""A network as linked Python objects: the form that importers build, passes rewrite and exporters read."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
-from netfmt.graph.dims import at_batch, follows_batch
-from netfmt.graph.variable import Call, Variable, apply, producer, stored_tensor
+from netfmt.graph.dims import BATCH, Shape, Sizes, Symbolic, depends_on_data, substitute, symbols_in
+from netfmt.graph.variable import Call, Variable, apply, parameter, placeholder, producer, stored_tensor
+from netfmt.graph.wiring import dependency_order
+from netfmt.model.tensors import Tensor
 
 # Given a call and its new inputs, returns new outputs, or None to keep the call as it is.
 Replacement = Callable[[Call, list[Variable | None]], Sequence[Variable] | None]
@@ -14,16 +17,13 @@ Replacement = Callable[[Call, list[Variable | None]], Sequence[Variable] | None]
 
 @dataclass
 class Program:
-    """Named inputs and outputs. `batch_size` is the size that a symbolic batch has unless the user picks another.
-
-    `dtypes` has the NumPy dtype name of each input and output that is not float32.
-    """
+    """Named inputs and outputs. `batch_size` is the size that a free batch takes where a number is needed."""
 
     inputs: dict[str, Variable]
     outputs: dict[str, Variable]
     name: str = "main"
     batch_size: int = 1
-    dtypes: dict[str, str] = field(default_factory=dict)
+    metadata: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def calls(self) -> list[Call]:
@@ -38,24 +38,22 @@ class Program:
         return [v for v in dict.fromkeys(used) if stored_tensor(v) is not None and v not in inputs]
 
     @property
+    def free_sizes(self) -> tuple[Symbolic, ...]:
+        """The symbols in the shapes of the inputs."""
+        return symbols_in(dim for variable in self.inputs.values() for dim in variable.shape)
+
+    @property
     def has_variable_batch(self) -> bool:
-        return any(follows_batch(dim) for variable in self.inputs.values() for dim in variable.shape)
+        return BATCH in self.free_sizes
 
 
 def calls_behind(outputs: Iterable[Variable]) -> list[Call]:
-    """Depth first, inputs before their users, with no recursion."""
-    ordered: list[Call] = []
-    seen: set[Call] = set()
-    stack = [(call, False) for call in map(producer, reversed(list(outputs))) if call]
-    while stack:
-        call, expanded = stack.pop()
-        if expanded:
-            ordered.append(call)
-        elif call not in seen:
-            seen.add(call)
-            stack.append((call, True))
-            stack += [(source, False) for source in map(producer, reversed(call.present_inputs)) if source]
-    return ordered
+    """The calls that compute `outputs`, each after those that it reads."""
+
+    def producers(variables: Iterable[Variable]) -> list[Call]:
+        return [call for call in map(producer, variables) if call]
+
+    return dependency_order(producers(outputs), lambda call: producers(call.present_inputs))
 
 
 def rewrite(program: Program, replace: Replacement, swapped: Mapping[Variable, Variable] | None = None) -> Program:
@@ -70,10 +68,12 @@ def rewrite(program: Program, replace: Replacement, swapped: Mapping[Variable, V
             outputs = apply(call.type, inputs, call.arguments, call.name)
         for before, after in zip(call.outputs, outputs):
             new[before] = after
-            maker = producer(after)
-            if maker and not after.name:
-                after.name = before.name
-                maker.name = maker.name or call.name
+            if maker := producer(after):
+                if depends_on_data(*after.shape):
+                    after.shape = _with_old_data_sizes(before.shape, after.shape)
+                if not after.name:
+                    after.name = before.name
+                    maker.name = maker.name or call.name
     return dataclasses.replace(
         program,
         inputs={name: new.get(variable, variable) for name, variable in program.inputs.items()},
@@ -81,13 +81,47 @@ def rewrite(program: Program, replace: Replacement, swapped: Mapping[Variable, V
     )
 
 
-def pinned(program: Program, batch_size: int | None = None) -> Program:
-    """The same program at one fixed batch size."""
-    size = batch_size or program.batch_size
+def _with_old_data_sizes(before: Shape, after: Shape) -> Shape:
+    """A call that is made again gets new symbols, but the arguments of later calls hold the old ones."""
+    pairs = zip(before, after)
+    return tuple(old if depends_on_data(old) and symbols_in([old]) == (old,) else dim for old, dim in pairs)
 
-    def pin(call: Call, inputs: list[Variable | None]) -> Sequence[Variable]:
-        arguments = {k: at_batch(v, size) if isinstance(v, tuple) else v for k, v in call.arguments.items()}
-        return apply(call.type, inputs, arguments, call.name)
 
-    inputs = {x: Variable(at_batch(x.shape, size), x.need_grad, name=x.name) for x in program.inputs.values()}
-    return dataclasses.replace(rewrite(program, pin, inputs), batch_size=size)
+def swap(program: Program, swapped: Mapping[Variable, Variable]) -> Program:
+    """The program with some inputs or parameters exchanged."""
+    return rewrite(program, lambda call, inputs: None, swapped) if swapped else program
+
+
+def fix_sizes(program: Program, sizes: Sizes) -> Program:
+    """The same program with values for some of its free sizes."""
+    if not sizes:
+        return program
+
+    def fix_argument(value: Any) -> Any:
+        if isinstance(value, Symbolic):
+            return substitute([value], sizes)[0]
+        if isinstance(value, Program):
+            return fix_sizes(value, sizes)
+        return tuple(map(fix_argument, value)) if type(value) is tuple else value
+
+    def fix_call(call: Call, inputs: list[Variable | None]) -> Sequence[Variable]:
+        return apply(call.type, inputs, {name: fix_argument(x) for name, x in call.arguments.items()}, call.name)
+
+    inputs = {x: placeholder(substitute(x.shape, sizes), x.dtype, x.name, x.need_grad) for x in program.inputs.values()}
+    return dataclasses.replace(rewrite(program, fix_call, inputs), batch_size=int(sizes.get(BATCH, program.batch_size)))
+
+
+def fix_batch(program: Program, batch_size: int | None = None) -> Program:
+    """The same program at one batch size, by default its own."""
+    return fix_sizes(program, {BATCH: batch_size or program.batch_size})
+
+
+def with_parameters(program: Program, change: Callable[[str, Tensor], tuple[str, Tensor]]) -> Program:
+    """The program with `change` made to the name and the stored tensor of each parameter. Dtypes stay as they are."""
+    swapped = {}
+    for x in program.parameters:
+        if (tensor := stored_tensor(x)) is not None:
+            name, new = change(x.name, tensor)
+            if name != x.name or new is not tensor:
+                swapped[x] = parameter(new, name, x.need_grad, x.dtype)
+    return swap(program, swapped)

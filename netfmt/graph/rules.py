@@ -22,14 +22,18 @@ class Rule:
     ignores: frozenset[str]
     limit: str
 
-    def __call__(self, *inputs: Any, arguments: Mapping[str, Any]) -> Any:
-        """Run the rule. An argument that it neither takes nor ignores is refused, since it may change the result."""
+    def __call__(self, *inputs: Any, arguments: Mapping[str, Any], **context: Any) -> Any:
+        """Run the rule. An argument that it neither takes nor ignores is refused, since it may change the result.
+
+        `context` is what the driver knows beyond the node, such as `training`. A rule gets the parts that it names.
+        """
         if unknown := arguments.keys() - self.keywords.keys() - self.ignores:
             raise UnsupportedError(f"argument {listed(sorted(unknown))} is not supported")
+        given = {**arguments, **context}
         required = [name for name, keyword in self.keywords.items() if keyword.default is keyword.empty]
-        if missing := [name for name in required if name not in arguments]:
+        if missing := [name for name in required if name not in given]:
             raise UnsupportedError(f"argument {listed(missing)} is missing")
-        return self.function(*inputs, **{name: arguments[name] for name in self.keywords if name in arguments})
+        return self.function(*inputs, **{name: given[name] for name in self.keywords if name in given})
 
 
 class RuleBook(Mapping[str, Rule]):

@@ -5,14 +5,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from netfmt.errors import ShapeError, UsageError, unknown_name
+from netfmt.errors import ShapeError, UsageError, naming, unknown_name
+from netfmt.graph import dtypes
 from netfmt.graph.arguments import Arguments, canonical_arguments
 from netfmt.graph.catalogue import spec_of
-from netfmt.graph.dims import BATCH, Dim, Shape, Symbolic, fixed, size_of, whole_number
+from netfmt.graph.dims import BATCH, Dim, Shape, Symbolic, require_fixed, size_of, whole_number
+from netfmt.graph.dtypes import FLOAT32
+from netfmt.graph.operators import OPERATORS, TensorType
 from netfmt.graph.shapes import output_shapes
 from netfmt.graph.shapes.normalization import kept
+from netfmt.graph.shapes.registry import require_possible
 from netfmt.model.tensors import Array, LazyTensor, Tensor, array_of
 
 _SETTABLE = ("d", "name", "need_grad", "persistent")
@@ -22,14 +26,16 @@ class Variable:
     """A value in a network: an input, a parameter, or the result of a function. -1 in `shape` is the batch.
 
     Arithmetic, `<`, `<=`, `>`, `>=` and indexing add functions to the graph. As in nnabla, `==` is identity.
+    `dtype` is what it is computed in: float32 in nnabla, whatever the dtype of a stored array.
     `persistent` is there for scripts written for nnabla. No file holds it.
     """
 
-    __slots__ = ("_call", "_tensor", "name", "need_grad", "persistent", "shape")
+    __slots__ = ("_call", "_tensor", "dtype", "name", "need_grad", "persistent", "shape")
     __array_ufunc__ = None  # so that a NumPy number on the left leaves the operation to us
 
     def __init__(self, shape: Iterable[Dim] = (), need_grad: bool | None = False, *, name: str = "") -> None:
         self.shape: Shape = _checked_shape(shape)
+        self.dtype: dtypes.DType = FLOAT32
         self.need_grad = bool(need_grad)
         self.persistent = False
         self.name = name
@@ -56,7 +62,7 @@ class Variable:
     def d(self, values: ArrayLike) -> None:
         dtype = np.float32 if self._tensor is None else self._tensor.dtype
         try:
-            self._tensor = np.broadcast_to(np.asarray(values), fixed(self.shape)).astype(dtype, order="C")
+            self._tensor = np.broadcast_to(np.asarray(values), require_fixed(self.shape)).astype(dtype, order="C")
         except ValueError:
             raise ShapeError(f"values of shape {np.shape(values)} do not fit {self!r}") from None
 
@@ -189,6 +195,12 @@ class Call:
         self.outputs: tuple[Variable, ...] = ()
 
     @property
+    def label(self) -> str:
+        """What a message calls it."""
+        name = self.name or next((y.name for y in self.outputs), "")
+        return f'{self.type} "{name}"' if name else self.type
+
+    @property
     def present_inputs(self) -> list[Variable]:
         return [variable for variable in self.inputs if variable is not None]
 
@@ -203,41 +215,95 @@ def stored_tensor(variable: Variable) -> Tensor | None:
     return None if variable._call else variable._tensor
 
 
+def placeholder(shape: Iterable[Dim], dtype: DTypeLike, name: str = "", need_grad: bool = False) -> Variable:
+    """An input of any dtype."""
+    variable = Variable(shape, need_grad, name=name)
+    variable.dtype = np.dtype(dtype)
+    return variable
+
+
+def parameter(tensor: Tensor, name: str = "", need_grad: bool = False, dtype: DTypeLike | None = None) -> Variable:
+    """A variable that holds a tensor, which may stay unread. It is computed in `dtype`, by default the tensor's own."""
+    variable = Variable.from_numpy_array(tensor, need_grad, name=name)
+    variable.dtype = np.dtype(tensor.dtype if dtype is None else dtype).newbyteorder("=")
+    return variable
+
+
+def cast(x: Variable, dtype: DTypeLike, lossless: bool = False) -> Variable:
+    """As C casts. `lossless` says that the values are known to fit, as those of a comparison are."""
+    dtype = np.dtype(dtype)
+    if x.dtype == dtype:
+        return x
+    is_predicate = x._call is not None and x._call.type in dtypes.PREDICATES
+    return apply("Cast", [x], {"dtype": dtype, "lossless": lossless or is_predicate or np.can_cast(x.dtype, dtype)})[0]
+
+
 def apply(
     function_type: str, inputs: Sequence[Variable | None], arguments: Mapping[str, Any], name: str = ""
 ) -> tuple[Variable, ...]:
-    """Add a function to the graph, and return its outputs. An argument that is absent or None takes its default."""
-    spec = spec_of(function_type)
-    if len(inputs) < len(spec.inputs):
-        inputs = [*inputs, *[None] * (len(spec.inputs) - len(inputs))]
-    for position, variable in enumerate(inputs):
-        port = spec.inputs[min(position, len(spec.inputs) - 1)]
-        if not isinstance(variable, Variable) and (variable is not None or not port.optional):
-            found = "missing" if variable is None else f"of type {type(variable).__name__}, not a Variable"
-            raise ShapeError(f"{function_type}: input {port.name} is {found}")
-    shapes = [None if variable is None else variable.shape for variable in inputs]
+    """Add a function or an internal operator to the graph, and return its outputs.
+
+    A function's argument that is absent or None takes its default, and its operands are cast to one dtype.
+    """
+    is_internal = function_type in OPERATORS
+    call = Call(function_type, inputs if is_internal else _checked_inputs(function_type, inputs), dict(arguments), name)
     try:
-        call = Call(function_type, inputs, canonical_arguments(spec, shapes, arguments), name)
-        if "no_bias" in call.arguments:
-            call.inputs = _normalization_inputs(*inputs, **call.arguments)
-            shapes = [None if variable is None else variable.shape for variable in call.inputs]
-        results = output_shapes(function_type, shapes, call.arguments)
+        results = _operator_results(call) if is_internal else _function_results(call)
     except ShapeError as error:
         where = f'{function_type} "{name}"' if name else function_type
-        given = ", ".join(str(shape) for shape in shapes if shape is not None)
-        raise type(error)(f"{where} of {given}: {error}" if given else f"{where}: {error}") from None
+        given = ", ".join(str(variable.shape) for variable in call.present_inputs)
+        with naming(f"{where} of {given}" if given else where):
+            raise error from None
     need_grad = any(variable.need_grad for variable in call.present_inputs)
-    call.outputs = tuple(Variable(shape, need_grad) for shape in results)
+    call.outputs = tuple(placeholder(shape, dtype, "", need_grad and dtype.kind == "f") for shape, dtype in results)
     for output in call.outputs:
         output._call = call
     return call.outputs
+
+
+def _checked_inputs(function_type: str, inputs: Sequence[Variable | None]) -> Sequence[Variable | None]:
+    ports = spec_of(function_type).inputs
+    inputs = [*inputs, *[None] * (len(ports) - len(inputs))]
+    for position, variable in enumerate(inputs):
+        port = ports[min(position, len(ports) - 1)]
+        if not isinstance(variable, Variable) and (variable is not None or not port.optional):
+            found = "missing" if variable is None else f"of type {type(variable).__name__}, not a Variable"
+            raise ShapeError(f"{function_type}: input {port.name} is {found}")
+    return inputs
+
+
+def _operator_results(call: Call) -> list[TensorType]:
+    result = OPERATORS[call.type](*call.inputs, **call.arguments)
+    results = result if isinstance(result, list) else [result]
+    require_possible([shape for shape, _ in results])
+    return results
+
+
+def _function_results(call: Call) -> list[TensorType]:
+    """This also makes the call's arguments canonical, and casts its operands."""
+    shapes = [None if variable is None else variable.shape for variable in call.inputs]
+    call.arguments = canonical_arguments(spec_of(call.type), shapes, call.arguments)
+    if "no_bias" in call.arguments:
+        call.inputs = _normalization_inputs(*call.inputs, **call.arguments)
+        shapes = [None if variable is None else variable.shape for variable in call.inputs]
+    results = output_shapes(call.type, shapes, call.arguments)
+    if all(variable.dtype == FLOAT32 for variable in call.present_inputs):
+        return [(shape, FLOAT32) for shape in results]
+    indices = dtypes.INDEX_INPUTS.get(call.type, ())
+    operands = {at: x for at, x in enumerate(call.inputs) if x is not None and at not in indices}
+    dtype = dtypes.computing_dtype(call.type, [x.dtype for x in operands.values()], call.arguments)
+    call.inputs = tuple(cast(operands[at], dtype) if at in operands else x for at, x in enumerate(call.inputs))
+    return [
+        (shape, FLOAT32 if dtypes.gives_indices(call.type, output, call.arguments) else dtype)
+        for output, shape in enumerate(results)
+    ]
 
 
 def _normalization_inputs(*inputs: Any, no_bias: bool, no_scale: bool, **arguments: Any) -> tuple[Variable | None, ...]:
     """Drop what the flags switch off. With batch statistics, nnabla needs running ones all the same, to write to."""
     x, beta, gamma, *running = inputs
     if arguments.get("batch_stat") and None in running:
-        shape = fixed(kept(x.shape, arguments["axes"]))
+        shape = require_fixed(kept(x.shape, arguments["axes"]))
         running = [v or Variable.from_numpy_array(np.broadcast_to(np.float32(n), shape)) for n, v in enumerate(running)]
     return (x, None if no_bias else beta, None if no_scale else gamma, *running)
 
@@ -294,5 +360,5 @@ def index_table(keys: list[Any], shape: Shape) -> Array:
 
 
 def _check_inside(index: int, dim: Dim) -> None:
-    if not -int(dim) <= index < int(dim):
+    if isinstance(dim, int) and not -dim <= index < dim:
         raise ShapeError(f"index {index} is outside an axis of size {dim}")

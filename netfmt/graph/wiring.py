@@ -1,6 +1,6 @@
 """Questions about how nodes are joined by the names of their values, in any format."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, TypeVar
 
 from netfmt.errors import GraphError
@@ -15,7 +15,31 @@ class Wired(Protocol):
     def outputs(self) -> Sequence[str]: ...
 
 
+Item = TypeVar("Item")
 AnyNode = TypeVar("AnyNode", bound=Wired)
+
+
+def dependency_order(
+    wanted: Iterable[Item],
+    sources: Callable[[Item], Sequence[Item]],
+    cycle: Callable[[Item], Exception] = lambda item: GraphError("the network has a cycle"),
+) -> list[Item]:
+    """`wanted` and all that they need, each after its `sources`. Depth first, with no recursion."""
+    ordered: list[Item] = []
+    finished: dict[Item, bool] = {}
+    stack = [(item, False) for item in reversed(list(wanted))]
+    while stack:
+        item, expanded = stack.pop()
+        if expanded:
+            finished[item] = True
+            ordered.append(item)
+        elif item not in finished:
+            finished[item] = False
+            stack.append((item, True))
+            stack += [(source, False) for source in reversed(sources(item))]
+        elif not finished[item]:
+            raise cycle(item)
+    return ordered
 
 
 def running_order(nodes: Sequence[AnyNode], outputs: Iterable[str], given: Iterable[str]) -> list[AnyNode]:
@@ -31,27 +55,11 @@ def running_order(nodes: Sequence[AnyNode], outputs: Iterable[str], given: Itera
     def sources(position: int) -> list[int]:
         return [makers[name] for name in nodes[position].inputs if name in makers]
 
-    needed = {makers[name] for name in outputs if name in makers}
-    frontier = list(needed)
-    while frontier:
-        fresh = set(sources(frontier.pop())) - needed
-        needed |= fresh
-        frontier += fresh
+    def cycle(position: int) -> GraphError:
+        return GraphError(f'the network has a cycle through "{nodes[position].name}"')
 
-    ordered: list[AnyNode] = []
-    finished: dict[int, bool] = {}
-    stack = [(position, False) for position in sorted(needed, reverse=True)]
-    while stack:
-        position, expanded = stack.pop()
-        if expanded:
-            finished[position] = True
-            ordered.append(nodes[position])
-        elif position not in finished:
-            finished[position] = False
-            stack += [(position, True), *((source, False) for source in reversed(sources(position)))]
-        elif not finished[position]:
-            raise GraphError(f'the network has a cycle through "{nodes[position].name}"')
-    return ordered
+    needed = dependency_order([makers[name] for name in outputs if name in makers], sources, cycle)
+    return [nodes[position] for position in dependency_order(sorted(needed), sources, cycle)]
 
 
 def free_inputs(nodes: Sequence[Wired], outputs: Iterable[str]) -> dict[str, None]:

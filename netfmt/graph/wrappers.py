@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, Protocol, overload
 
 from netfmt.errors import UsageError, warn
-from netfmt.graph.dims import Dim, fixed
+from netfmt.graph.dims import Dim
 from netfmt.graph.variable import Variable, apply
 
 P = ParamSpec("P")
@@ -70,8 +70,9 @@ def with_scale(interpolate: Callable[P, Variable]) -> Interpolate[P]:
     return either_form
 
 
-def _scaled(x: Variable, scale: Sequence[float] | None, channel_last: bool) -> list[int]:
+def _scaled(x: Variable, scale: Sequence[float] | None, channel_last: bool) -> list[Dim]:
     sizes = x.shape[:-1] if channel_last else x.shape
     if not isinstance(scale, Sequence) or not 0 < len(scale) <= len(sizes):
         raise UsageError(f"interpolate needs output_size, or a scale for each resized axis, such as (2, 2): {scale=}")
-    return [math.floor(size * factor) for size, factor in zip(fixed(sizes[-len(scale) :]), scale)]
+    pairs = zip(sizes[-len(scale) :], scale)
+    return [size * int(factor) if factor == int(factor) else math.floor(int(size) * factor) for size, factor in pairs]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from netfmt.errors import GraphError, UsageError, listed, warn
-from netfmt.graph.arguments import OPEN
+from netfmt.graph.dims import OPEN
 from netfmt.graph.wiring import free_inputs, loose_outputs
 from netfmt.message.loops import unroll
 from netfmt.message.parameters import drawn_values, require_shape, stored_name
@@ -102,16 +102,18 @@ def renamed(model: Model, names: Mapping[str, str]) -> Model:
 
 def cast(model: Model, dtype: str) -> Model:
     """A copy whose floating-point weights have another precision. Each is converted when it is read."""
-    if dtype not in ("float16", "float32"):
-        raise UsageError(f'weights can be cast to "float16" or "float32", not "{dtype}"')
     model = model.copy()
     for name, tensor in model.parameters.lazy_items():
-        if tensor.dtype.kind == "f" and tensor.dtype != dtype:
-            model.parameters[name] = _lazily_cast(name, tensor, dtype)
+        model.parameters[name] = cast_floats(name, tensor, dtype)
     return model
 
 
-def _lazily_cast(name: str, tensor: Tensor, dtype: str) -> LazyTensor:
+def cast_floats(name: str, tensor: Tensor, dtype: str) -> Tensor:
+    if dtype not in ("float16", "float32"):
+        raise UsageError(f'weights can be cast to "float16" or "float32", not "{dtype}"')
+    if tensor.dtype.kind != "f" or tensor.dtype == dtype:
+        return tensor
+
     def read() -> Array:
         try:
             with np.errstate(over="raise"):

@@ -3,11 +3,13 @@
 import dataclasses
 from typing import Any, NamedTuple
 
+from netfmt.errors import UnsupportedError, UsageError, rewording
 from netfmt.graph.catalogue import spec_of
-from netfmt.graph.dims import BATCH, UNKNOWN, Symbolic, at_batch
+from netfmt.graph.dims import BATCH, Symbolic, at_batch, depends_on_data
 from netfmt.graph.names import ParameterNames, UniqueNames
-from netfmt.graph.program import Program, rewrite
+from netfmt.graph.program import Program, swap
 from netfmt.graph.variable import Call, Variable, apply, stored_tensor
+from netfmt.message.float32 import dtypes_at_ends
 from netfmt.message.storable import storable
 from netfmt.model.model import Model
 from netfmt.model.tensors import Tensors
@@ -21,7 +23,11 @@ class Recording(NamedTuple):
 
 def record(program: Program) -> Recording:
     """Write a program down. Inputs and outputs take their keys as names; other variables keep theirs if they can."""
-    program = storable(_with_own_outputs(program))
+    return _record(storable(program))
+
+
+def _record(program: Program) -> Recording:
+    program = _with_own_outputs(program)
     names = {variable: name for name, variable in (*program.inputs.items(), *program.outputs.items())}
     parameters = Tensors()
     parameter_names, taken = ParameterNames(), set(names.values())
@@ -63,8 +69,8 @@ def record(program: Program) -> Recording:
 
 def inference_model(program: Program) -> Model:
     """A model of one network, with an executor that runs it."""
-    network, parameters = record(_with_all_inputs_used(_without_scalar_constants(program)))
-    model = Model(parameters=parameters)
+    network, parameters = _record(_with_all_inputs_used(_without_scalar_constants(storable(program))))
+    model = Model(parameters=parameters, metadata=program.metadata)
     model.proto.network.append(network)
     executor = model.proto.executor.add(name="runtime", network_name=network.name)
     for name in program.inputs:
@@ -73,15 +79,22 @@ def inference_model(program: Program) -> Model:
         executor.output_variable.add(variable_name=name, data_name=name)
     for name in parameters:
         executor.parameter_variable.add(variable_name=name)
-    model.dtypes = dict(program.dtypes)
+    model.dtypes = dtypes_at_ends(program)
     return model
+
+
+def loaded_model(program: Program) -> Model:
+    """`inference_model` for `load`, which has to refuse what nnabla's message cannot hold, though others may."""
+    advice = ". That is a limit of nnabla, whose message `load` gives. `convert` reaches other formats without it"
+    with rewording(lambda message: message + advice, UnsupportedError, UsageError):
+        return inference_model(program)
 
 
 def _without_scalar_constants(program: Program) -> Program:
     """nnabla's C++ runtime reads a stored tensor of rank 0 as zero, without a word. It reads one of shape (1,)."""
     scalars = [x for x in program.parameters if x.ndim == 0 and not x.need_grad]
     swapped = {x: Variable.from_numpy_array(x.d.reshape(1), name=x.name).reshape(()) for x in scalars}
-    return rewrite(program, lambda call, inputs: None, swapped) if swapped else program
+    return swap(program, swapped)
 
 
 def _with_all_inputs_used(program: Program) -> Program:
@@ -108,7 +121,9 @@ def _with_own_outputs(program: Program) -> Program:
 def _declared_shape(variable: Variable, batch_size: int, computed: bool) -> list[int]:
     # Loaders work out computed shapes again, so a multiple of the batch can be stored at its present size.
     sized = at_batch(variable.shape, batch_size) if computed else variable.shape
-    return [-1 if dim == BATCH else 1 if dim == UNKNOWN else int(size) for dim, size in zip(variable.shape, sized)]
+    return [
+        -1 if dim == BATCH else 1 if depends_on_data(dim) else int(size) for dim, size in zip(variable.shape, sized)
+    ]
 
 
 def _write_arguments(function: "pb.Function", call: Call) -> None:

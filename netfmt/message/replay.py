@@ -1,21 +1,20 @@
 """Runs a network's nodes through the shape rules, reading their arguments as nnabla's loader does."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from netfmt import functions as F
-from netfmt.errors import GraphError, ShapeError
-from netfmt.graph.arguments import OPEN
+from netfmt.errors import GraphError, ShapeError, collecting_warnings, warn
 from netfmt.graph.catalogue import FunctionSpec, is_function, spec_of
-from netfmt.graph.dims import Dim, Shape, at_batch, follows_batch, size_of
+from netfmt.graph.dims import OPEN, Dim, Shape, at_batch, follows_batch, size_of
 from netfmt.graph.variable import Variable, apply
 from netfmt.graph.wiring import free_inputs, running_order
 from netfmt.message.loops import FlatNetwork, Node
 from netfmt.schema import messages as pb
 
 
-def survey(
+def infer_shapes(
     flat: FlatNetwork, batch: Dim, saved_batch: int, input_shapes: dict[str, Shape] | None = None
 ) -> tuple[dict[str, Shape], list[GraphError]]:
     """The shape of every variable as far as the rules reach, and what stopped them. Needs no weights."""
@@ -27,7 +26,8 @@ def survey(
     for node in nodes:
         if is_function(node.type) and all(name in replay.values for name in node.inputs):
             try:
-                replay.add(node)
+                with collecting_warnings():
+                    replay.add(node)
             except GraphError as error:
                 problems.append(error)
     return {name: variable.shape for name, variable in replay.values.items()}, problems
@@ -42,10 +42,9 @@ class Replay:
     saved_batch: int
     values: dict[str, Variable] = dataclasses.field(default_factory=dict)
     shapes: dict[str, Shape] = dataclasses.field(default_factory=dict)
-    notes: list[str] = dataclasses.field(default_factory=list)
 
-    def declared(self, name: str, dims: Iterable[int] | None = None) -> Shape:
-        return tuple(self.batch if dim < 0 else dim for dim in dims or self.flat.variables[name].shape.dim)
+    def declared(self, name: str) -> Shape:
+        return tuple(self.batch if dim < 0 else dim for dim in self.flat.variables[name].shape.dim)
 
     def leaf(self, name: str) -> Variable:
         return Variable(self.shapes.get(name, self.declared(name)), name=name)
@@ -96,7 +95,7 @@ class Replay:
         saved = at_batch(shape, self.saved_batch)
         for back in range(-min(map(len, (start, stop, step, shape))), 0):
             if follows_batch(shape[back]) and (start[back], stop[back], step[back]) == (0, saved[back], 1):
-                self.notes.append(
+                warn(
                     f"a Slice that stops at the saved batch size, {self.saved_batch}, is taken to keep the whole "
                     "batch. nnabla itself would cut a larger batch short"
                 )

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from netfmt.errors import GraphError, UsageError, listed, unknown_name, warn
+from netfmt.graph.dims import Shape
 from netfmt.schema import messages as pb
 
 
@@ -19,7 +20,7 @@ class Selection:
     batch_size: int | None = None
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
-    input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    input_shapes: Mapping[str, Shape] = field(default_factory=dict)
     init: bool = False
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""Rewrites a symbolic batch into the few forms that a file can hold.
+"""Rewrites a program into the few forms that nnabla's message can hold: its functions, float32, and a free batch.
 
 nnabla reads a leading -1 in an argument named `shape` as the batch size, and a later -1 in Reshape as "infer".
 Every other dependence on the batch has to be built from those two. Its C++ runtime cannot infer, so it runs only the
@@ -8,22 +8,106 @@ Reshapes that leave the batch an axis of its own.
 from collections.abc import Sequence
 
 from netfmt import functions as F
-from netfmt.errors import warn
-from netfmt.graph.dims import BATCH, UNKNOWN, Shape, Symbolic, SymbolicError, fixed, is_fixed
-from netfmt.graph.program import Program, pinned, rewrite
+from netfmt.errors import Refusals
+from netfmt.graph.build.arithmetic import divide
+from netfmt.graph.build.constants import constant, positions
+from netfmt.graph.build.layout import along, expand, move_axis, reshape, slice_axis, split, stack
+from netfmt.graph.dims import (
+    BATCH,
+    OPEN,
+    Dim,
+    Shape,
+    Symbolic,
+    SymbolicError,
+    follows_batch,
+    is_fixed,
+    require_fixed,
+    size_of,
+)
+from netfmt.graph.free_sizes import written_with_sizes_free
+from netfmt.graph.lowering import refusal
+from netfmt.graph.lowering.operators import count_up
+from netfmt.graph.operators import OPERATORS
+from netfmt.graph.program import Program, rewrite
+from netfmt.graph.shapes.checks import replaced
 from netfmt.graph.variable import Call, Variable, apply
+from netfmt.message.float32 import lower_to_float32
 
 
 def storable(program: Program) -> Program:
-    """An equal program whose arguments can be written. Where there is none, the batch is pinned, with a warning."""
-    try:
-        for name, x in program.inputs.items():
-            if not is_fixed(dim for dim in x.shape if dim != BATCH):
-                raise SymbolicError(f'nnabla cannot declare input "{name}" with shape {x.shape}')
-        return rewrite(program, _storable_call)
-    except SymbolicError as error:
-        warn(f'network "{program.name}" is fixed at batch size {program.batch_size}: {error}')
-        return rewrite(pinned(program), _storable_call)
+    """An equal program that can be written. Where the batch cannot stay free, it is fixed, with a warning."""
+    return written_with_sizes_free(program, _storable)
+
+
+def _storable(program: Program) -> Program:
+    for name, x in program.inputs.items():
+        if not is_fixed(dim for dim in x.shape if dim != BATCH):
+            raise SymbolicError(f'nnabla keeps only the batch free, but input "{name}" has shape {x.shape}', x.shape)
+    program = lower_to_float32(program, lambda call: call.type not in OPERATORS, "nnabla")
+    refusals = Refusals()
+    for call in program.calls:
+        if call.type in OPERATORS:
+            refusals.add(call.type, call.name or call.outputs[0].name, refusal(call) or "nnabla has nothing like it")
+    refusals.raise_any("convert to nnabla")
+    return rewrite(rewrite(program, _batch_as_an_axis), _storable_call)
+
+
+def _batch_as_an_axis(call: Call, inputs: list[Variable | None]) -> Sequence[Variable] | None:
+    """Slice and ScatterNd cannot follow a multiple of the batch, until a Reshape has given the batch its own axis."""
+    if call.type == "Slice" and (x := inputs[0]) and _cuts_free_axis(call):
+        for axis, bounds in enumerate(zip(*(call.arguments[name] for name in ("start", "stop", "step")))):
+            start, stop, step = (None if bound == OPEN else bound for bound in bounds)
+            x = _slice(x, axis, start, stop, int(step or 1))
+        return [x]
+    if call.type == "ScatterNd" and inputs[0] and inputs[1] and not inputs[2]:
+        shape = call.arguments["shape"]
+        if not is_fixed(shape[shape[:1] == (BATCH,) :]) and sum(map(follows_batch, shape)) == 1:
+            return [_scatter(inputs[0], inputs[1], shape, call.arguments["add"])]
+    return None
+
+
+def _cuts_free_axis(call: Call) -> bool:
+    axes = zip(call.present_inputs[0].shape, *(call.arguments[name] for name in ("start", "stop", "step")))
+    return any(not is_fixed((size, *bounds)) and bounds != [0, OPEN, 1] for size, *bounds in axes)
+
+
+def _slice(x: Variable, axis: int, start: Dim | None, stop: Dim | None, step: int) -> Variable:
+    """Only some slices of a multiple of the batch have the same form at every batch."""
+    size = x.shape[axis]
+    if is_fixed((size, start, stop)) or (start, stop, step) == (0, None, 1):
+        return slice_axis(x, axis, start, stop, step)
+
+    def in_table(rows: Dim, columns: Dim, along: int, first: Dim | None, last: Dim | None) -> Variable:
+        table = reshape(x, replaced(x.shape, axis, rows, columns))
+        part = slice_axis(table, axis + along, first, last)
+        return reshape(part, replaced(x.shape, axis, size_of(part.shape[axis : axis + 2])))
+
+    if (start, stop, step) == (-1, None, -1):
+        return F.flip(x, [axis])
+    if follows_batch(size):
+        factor = int(size // BATCH)
+        if step == 1 and all(bound in (None, 0) or follows_batch(bound) for bound in (start, stop)):
+            return in_table(factor, BATCH, 0, start and start // BATCH, stop and stop // BATCH)
+        if step > 1 and factor % step == 0 and start in range(step) and stop is None:
+            return in_table(size // step, step, 1, start, (start or 0) + 1)
+        if (start, step) == (0, 1) and isinstance(stop, int) and 0 < stop <= factor:
+            return F.gather(x, positions(stop), axis)
+    raise SymbolicError(f"nnabla cannot slice an axis of size {size}", [size, start or 0, stop or 0])
+
+
+def _scatter(values: Variable, places: Variable, shape: Shape, add: bool) -> Variable:
+    # A file can hold the batch only as the first entry of `shape`, so that axis needs a row of `places`, the first.
+    axis, depth = next(axis for axis, dim in enumerate(shape) if isinstance(dim, Symbolic)), int(places.shape[0])
+    added = range(places.ndim - 1, places.ndim + axis - depth)
+    rows = [reshape(row, row.shape[1:] + (1,) * len(added)) for row in split(places, 0, [1] * depth)]
+    outer = values.shape[: rows[0].ndim]
+    rows += [along(count_up(count=outer[other]), other, len(outer)) for other in added]
+    # A multiple of the batch becomes two axes.
+    factor, row, others = shape[axis] // BATCH, rows.pop(axis), replaced(shape, axis)
+    sample = F.floor(divide(row, constant(int(factor))))
+    places = stack([expand(each, outer) for each in (sample, row - sample * int(factor), *rows)], 0)
+    table = F.scatter_nd(values, places, shape=(BATCH, factor, *others), add=add)
+    return move_axis(reshape(table, (shape[axis], *others)), 0, axis)
 
 
 def _storable_call(call: Call, inputs: list[Variable | None]) -> Sequence[Variable] | None:
@@ -38,6 +122,9 @@ def _storable_call(call: Call, inputs: list[Variable | None]) -> Sequence[Variab
     if symbolic != ["shape"]:
         raise SymbolicError(f"nnabla cannot make {symbolic[0]} of {call.type} follow the batch")
     shape = call.arguments["shape"]
+    is_inferred = call.type == "Reshape"
+    if not is_inferred and not all(isinstance(dim, int) or follows_batch(dim) for dim in shape):
+        raise SymbolicError(f"nnabla cannot give {call.label} the shape {shape}", shape)
     if call.type == "Constant":  # nnabla's C++ runtime takes -1 in Broadcast, but not in Constant
         return [_broadcast(F.constant(call.arguments["val"], (1,) * len(shape)), shape)]
     if call.type in ("RandomCrop", "ImageAugmentation") and is_fixed(shape[1:]):  # they keep the axes left out
@@ -67,14 +154,12 @@ def _broadcast(x: Variable, shape: Shape) -> Variable:
         x = _reshape(x, (1,) * (len(shape) - x.ndim) + x.shape)
     repeats = [1 if have == want else want for have, want in zip(x.shape, shape)]
     if is_fixed(repeats):
-        return F.tile(x, fixed(repeats))
+        return F.tile(x, require_fixed(repeats))
     if shape[0] == BATCH and is_fixed(shape[1:]):
         return F.broadcast(x, shape)
     axis, dim = next((axis, dim) for axis, dim in enumerate(shape) if isinstance(dim, Symbolic))
-    before, after = fixed(shape[:axis]), fixed(shape[axis + 1 :])
-    if dim == UNKNOWN:
-        raise SymbolicError("nnabla cannot broadcast to a size that depends on the data")
+    before, after = require_fixed(shape[:axis]), require_fixed(shape[axis + 1 :])
     rest = x.shape[:axis] + x.shape[axis + 1 :]
-    copies = F.broadcast(F.reshape(x, (1, 1, *rest)), (BATCH, dim.factor, *before, *after))
+    copies = F.broadcast(F.reshape(x, (1, 1, *rest)), (BATCH, dim // BATCH, *before, *after))
     order = [*range(2, axis + 2), 0, 1, *range(axis + 2, len(shape) + 1)]
     return _reshape(F.transpose(copies, order) if axis else copies, shape)

@@ -4,21 +4,23 @@ from collections.abc import Mapping, Sequence
 
 from netfmt.errors import (
     GraphError,
-    ShapeError,
     UnsupportedError,
     UnsupportedNode,
     UsageError,
+    collecting_warnings,
     listed,
     unknown_name,
     warn,
 )
 from netfmt.graph.catalogue import is_function
-from netfmt.graph.dims import BATCH, Dim
-from netfmt.graph.program import Program, pinned
+from netfmt.graph.dims import BATCH, Dim, Sizes, substitute
+from netfmt.graph.free_sizes import with_sizes_free
+from netfmt.graph.program import Program, fix_batch
 from netfmt.graph.wiring import free_inputs, loose_outputs, running_order
+from netfmt.message.float32 import with_typed_ends
 from netfmt.message.loops import Node, unroll
 from netfmt.message.parameters import parameter_variables
-from netfmt.message.replay import Replay, has_side_outputs, survey
+from netfmt.message.replay import Replay, has_side_outputs, infer_shapes
 from netfmt.message.selection import Selection, chosen
 from netfmt.model.model import Model
 from netfmt.schema import messages as pb
@@ -50,11 +52,12 @@ def trace(model: Model, selection: Selection = Selection()) -> Program:  # noqa:
     inputs = given + [name for name in leaves if name not in supplied]
     saved_batch = max(network.batch_size, 1)
 
-    def build(batch: Dim) -> Program:
+    def build(sizes: Sizes) -> Program:
+        batch = sizes.get(BATCH, BATCH)
         replay = Replay(flat, batch, saved_batch)
-        shapes = {name: replay.declared(name, dims) for name, dims in selection.input_shapes.items()}
+        shapes = {name: substitute(shape, sizes) for name, shape in selection.input_shapes.items()}
         if selection.inputs:
-            replay.shapes = survey(flat, batch, saved_batch, shapes)[0]
+            replay.shapes = infer_shapes(flat, batch, saved_batch, shapes)[0]
         replay.shapes |= shapes
         replay.values |= parameters
         replay.values |= {name: replay.generated(entry) for name, entry in generators.items() if name in leaves}
@@ -62,32 +65,35 @@ def trace(model: Model, selection: Selection = Selection()) -> Program:  # noqa:
         replay.values |= fed
         for node in nodes:
             replay.add(node)
-        for note in dict.fromkeys(replay.notes):
-            warn(note)
-        dtypes = {name: model.dtypes[name] for name in (*inputs, *outputs) if name in model.dtypes}
         size = batch if isinstance(batch, int) else saved_batch
-        return Program(fed, {name: replay.values[name] for name in outputs}, network.name, size, dtypes)
+        program = Program(
+            fed, {name: replay.values[name] for name in outputs}, network.name, size, dict(model.metadata)
+        )
+        return with_typed_ends(program, model.dtypes)
 
     if executor.need_back_propagation:
         warn(f'executor "{executor.name}" also runs a backward pass in nnabla. Only its forward pass is kept')
-    try:
-        program = build(BATCH)
-    except ShapeError as error:
-        program = build(selection.batch_size or saved_batch)
-        if not selection.batch_size:
-            warn(f'network "{network.name}" is fixed at batch size {saved_batch}: {error}')
-        return program
-    if not selection.batch_size:
+    declared = {name: Replay(flat, BATCH, saved_batch).declared(name) for name in flat.variables.keys() & leaves}
+    with collecting_warnings() as warnings:
+        program = with_sizes_free(build, declared | dict(selection.input_shapes), selection.batch_size or saved_batch)
+    for message in warnings:
+        if not (selection.batch_size and message.startswith("the batch is fixed")):
+            warn(message)
+    if not selection.batch_size or (
+        not program.has_variable_batch and program.batch_size == selection.batch_size != saved_batch
+    ):
         return program
     require_batch_size(network, selection.batch_size, selection.input_shapes)
-    return pinned(program, selection.batch_size)
+    return fix_batch(program, selection.batch_size)
 
 
-def require_batch_size(network: "pb.Network", batch_size: int, input_shapes: Mapping[str, Sequence[int]]) -> None:
+def require_batch_size(network: "pb.Network", batch_size: int, input_shapes: Mapping[str, Sequence[Dim]]) -> None:
     """Refuse a batch size that the network would ignore."""
     buffers = (variable.shape.dim for variable in network.variable if variable.type != "Parameter")
     shapes = [*input_shapes.values(), *buffers]
-    if not any(-1 in shape for shape in shapes) and not any(shape[0] == batch_size for shape in shapes[:1] if shape):
+    if not any(-1 in shape or BATCH in shape for shape in shapes) and not any(
+        shape[0] == batch_size for shape in shapes[:1] if shape
+    ):
         raise UsageError(f'network "{network.name}" has no variable batch. --input-shape gives an input another shape')
 
 

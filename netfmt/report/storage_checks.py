@@ -42,7 +42,7 @@ def check_storage(source: Source) -> Iterator[Finding]:
 def _is_mistaken(name: str) -> bool:
     """nnabla goes by a member's extension alone. Those that mislead it are the ones that netfmt shelters."""
     plain = f"member{posixpath.splitext(name)[1]}"
-    return layout.sheltered(plain) != plain and (is_junk(name) or not layout.is_model_member(name))
+    return layout.escape_member_name(plain) != plain and (is_junk(name) or not layout.is_model_member(name))
 
 
 def _content(source: Source, in_archive: bool) -> Iterator[Finding]:

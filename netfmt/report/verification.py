@@ -1,14 +1,14 @@
 """Whether a model is sound: the data behind `netfmt verify`."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from netfmt.errors import FormatError, NetfmtError, NetfmtWarning
+from netfmt.errors import FormatError, NetfmtError, collecting_warnings
 from netfmt.formats.nnp.compatibility import incompatibilities
 from netfmt.formats.reading import InputShapes, Reading
+from netfmt.formats.registry import NNP
 from netfmt.io.zip_reader import Member, first_name, members_of
 from netfmt.model.model import Model
 from netfmt.model.tensors import Array, Tensor, array_of
@@ -37,14 +37,13 @@ def verify(
 
     `progress` is called with the bytes of tensors read so far and the total.
     """
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", NetfmtWarning)
+    with collecting_warnings() as caught:
         if isinstance(source, Model):
             name, findings = "<model>", list(_check_model(Subject.of(source, input_shapes), False, progress))
         else:
             reading = Reading.of(source, input_shapes=input_shapes, epoch=epoch)
             name, findings = name_of(source), list(_check_files(reading, progress))
-    findings += [Finding("warning", "reading", str(w.message)) for w in caught if w.category is NetfmtWarning]
+    findings += [Finding("warning", "reading", message) for message in caught]
     findings = sorted(dict.fromkeys(findings), key=lambda finding: _LEVELS.index(finding.level))
     return Verdict(name, all(finding.level != "error" for finding in findings), findings)
 
@@ -60,7 +59,7 @@ def _check_files(reading: Reading, progress: Progress) -> Iterator[Finding]:
         if damage:
             return
         raise
-    if reading.format == "nnp" and not damage:
+    if reading.format is NNP and not damage:
         for source in reading.sources:
             yield from check_storage(source)
     yield from _check_model(subject, not (archives or subject.outline.tensors), progress)
@@ -100,7 +99,7 @@ def _check_model(subject: Subject, graph_only: bool, progress: Progress) -> Iter
 
 
 def _is_mask(array: Array) -> bool:
-    return bool((np.isinf(array) | (array == 0)).all())
+    return array.size == 1 or bool((np.isneginf(array) | (array == 0)).all())
 
 
 def _check_values(label: str, tensor: Tensor, may_be_mask: bool) -> Iterator[Finding]:
@@ -111,7 +110,7 @@ def _check_values(label: str, tensor: Tensor, may_be_mask: bool) -> Iterator[Fin
         return
     nan, inf = count_nonfinite(array) if is_real(array) else (0, 0)
     if may_be_mask and inf and not nan and _is_mask(array):
-        yield Finding("note", "values", f"{label} holds only 0 and infinities, as a mask or a bound does")
+        yield Finding("note", "values", f"{label} is infinite as a mask or a bound is")
     elif nan or inf:
         counts = " and ".join(f"{count:,} {kind}" for count, kind in ((nan, "NaN"), (inf, "Inf")) if count)
         yield Finding("error", "values", f"{label} has {counts} among its {array.size:,} values")

@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 from netfmt.api import save
 from netfmt.errors import UsageError
 from netfmt.formats.reading import Files, Reading
+from netfmt.formats.registry import MXNET, ONNX
 from netfmt.io.files import Source, reporting
 
 _LOOPBACK = "127.0.0.1"
@@ -40,7 +41,7 @@ def serving(source: Files, *, port: int = 0, epoch: int | None = None) -> Iterat
 
 def _stage(reading: Reading, stem: Path) -> Path:
     """Write the model under the names by which Netron knows its format, and return the file to open."""
-    if reading.format == "mxnet":
+    if reading.format is MXNET:
         from netfmt.formats.mxnet.checkpoint import checkpoint_of
 
         parts = checkpoint_of(reading.sources, reading.options.epoch, find_arrays=True, find_symbol=True)
@@ -49,7 +50,7 @@ def _stage(reading: Reading, stem: Path) -> Path:
         if parts.arrays:
             _copy(parts.arrays[-1], f"{stem}-0000.params")
         return _copy(parts.symbol, f"{stem}-symbol.json")
-    if reading.format == "onnx":
+    if reading.format is ONNX:
         main = reading.sources[0]
         _, *external = reading.outline().sizes
         for location in external if main.path else ():

@@ -56,7 +56,7 @@ FOLLOWING = {
     "zero_state": recurrent,
 }
 FIXED = {
-    "first_sample": lambda x, n: x[0],
+    "second_sample": lambda x, n: x[1],
     "split_batch": lambda x, n: x.reshape((2, 2, 16)),
     "weight_for_each_sample": lambda x, n: x + stored(np.ones((n, 4, 4))),
 }
@@ -93,7 +93,7 @@ def test_runs_at_another_batch_size_as_if_built_for_it(name, results):
 
 @pytest.mark.parametrize("name", FIXED)
 def test_a_graph_that_depends_on_its_batch_size_is_pinned(name):
-    with pytest.warns(netfmt.NetfmtWarning, match='network "net" is fixed'):
+    with pytest.warns(netfmt.NetfmtWarning, match="is fixed at"):
         assert input_shapes(netfmt.create_proto(contents(FIXED[name], 4))) == {"x": (4, 4, 4)}
 
 

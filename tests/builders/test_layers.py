@@ -66,7 +66,7 @@ def test_batch_normalization_keeps_several_axes(nnabla, tmp_path):
         (lambda layers: layers.affine(X, 0), "cannot have shape"),
         (lambda layers: layers.affine(X, 2.5), "cannot have shape"),
         (lambda layers: layers.affine(X, 2, base_axis=2), "there is no axis 2"),
-        (lambda layers: layers.affine(Variable((-1, 3)), 2, base_axis=0), "depends on the batch"),
+        (lambda layers: layers.affine(Variable((-1, 3)), 2, base_axis=0), "needs numbers for the sizes"),
         (lambda layers: layers.affine(X, 2, w_init=np.ones((2, 3))), r"its initializer gives \(2, 3\)"),
         (lambda layers: layers.affine(X, 2, w_init="glorot"), "must be an array"),
         (lambda layers: layers.convolution(IMAGE, 4, 3), r"such as \(3, 3\)"),

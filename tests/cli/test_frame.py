@@ -40,7 +40,7 @@ def test_overview_and_version(cli):
 def test_mistakes_get_one_line(cli):
     cli("inspekt").assert_refused('Did you mean "inspect"')
     cli("inspect").assert_refused("netfmt inspect --help")
-    cli("inspect", "lenet.nnp", "--input-shape", "x=1,a").assert_refused("such as")
+    cli("inspect", "lenet.nnp", "--input-shape", "x=1,a/2").assert_refused("such as")
     cli("inspect", "lenet.nnp", "--input-shape", "x=1", "--input-shape", "x=2").assert_refused("twice")
     cli("inspect", "lenet.nnp", "--network", "lanet").assert_refused('"lenet"')
 

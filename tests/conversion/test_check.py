@@ -8,9 +8,10 @@ import onnx.parser
 import pytest
 
 import netfmt
-from netfmt import api
 from netfmt.conversion import single
 from netfmt.conversion.checking.values import SCALE_TOLERANCE, largest_error
+from netfmt.graph.program import with_parameters
+from netfmt.model.tensors import array_of
 
 
 def save_onnx(path, graph):
@@ -19,15 +20,21 @@ def save_onnx(path, graph):
 
 @pytest.fixture
 def faulty_writer(monkeypatch):
-    """Stands for a fault in a bridge: the second convolution's bias is wrong in whatever is written."""
+    """Makes `convert` write another bias for conv2 than it was given."""
 
-    def save(path, model, **options):
+    def damage(name, tensor):
+        return name, array_of(tensor) + 1 if name == "conv2/conv/b" else tensor
+
+    def write_program(path, program, *options, write=single._write_program):
+        return write(path, with_parameters(program, damage), *options)
+
+    def write_model(path, model, *options, write=single._write_model):
         model = model.copy()
-        name = next(name for name in model.parameters if name.startswith("conv2") and name.endswith("b"))
-        model.parameters[name] = model.parameters[name] + 1
-        return api.save(path, model, **options)
+        model.parameters.update(damage(*item) for item in model.parameters.lazy_items())
+        return write(path, model, *options)
 
-    monkeypatch.setattr(single, "save", save)
+    monkeypatch.setattr(single, "_write_program", write_program)
+    monkeypatch.setattr(single, "_write_model", write_model)
 
 
 def test_without_a_reference_it_says_that_no_values_were_compared(command):
@@ -137,6 +144,6 @@ def test_a_batch_that_the_exporter_fixed_is_checked_at_that_size(folder, nnabla,
     x = netfmt.Variable([-1, 3])
     network = {"name": "net", "batch_size": 4, "outputs": {"y": netfmt.functions.cumprod(x, 0)}, "names": {"x": x}}
     netfmt.save("a.nnp", {"networks": [network]})
-    with pytest.warns(netfmt.NetfmtWarning, match="fixed at batch size 4"):
+    with pytest.warns(netfmt.NetfmtWarning, match="batch is fixed at 4"):
         check = netfmt.convert("a.nnp", "a-symbol.json", reference=[nnabla.python, mxnet.python]).check
     assert check.largest_error < 1e-5

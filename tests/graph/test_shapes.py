@@ -8,7 +8,7 @@ import pytest
 from netfmt import functions as F
 from netfmt.errors import ShapeError
 from netfmt.graph.catalogue import function_types, spec_of
-from netfmt.graph.dims import BATCH, UNKNOWN, SymbolicError, at_batch
+from netfmt.graph.dims import BATCH, SymbolicError, at_batch, data_size, depends_on_data
 from netfmt.graph.variable import Variable, apply
 from netfmt.message.trace import trace
 from tests.support.function_cases.running import UNRUNNABLE, export, in_nnabla, inferred
@@ -66,13 +66,13 @@ def test_the_table_has_every_function():
 def test_shapes_are_nnablas_when_built_and_when_read_back(case):
     for program in (case.program(), trace(case.model())):
         for shape, array in zip(shapes_of(program, SIZES["B"]), case.expected.values(), strict=True):
-            assert all(dim in (size, UNKNOWN) for dim, size in zip(shape, array.shape, strict=True))
+            assert all(dim == size or depends_on_data(dim) for dim, size in zip(shape, array.shape, strict=True))
 
 
 @each_case
 def test_a_symbolic_batch_gives_the_shapes_of_each_fixed_one(case):
     for batch in (2, 5):
-        assert shapes_of(case.program(BATCH), batch) == shapes_of(case.program(batch), batch)
+        assert repr(shapes_of(case.program(BATCH), batch)) == repr(shapes_of(case.program(batch), batch))
 
 
 @pytest.mark.parametrize(("function_type", "source", "reason"), MISMATCHES)
@@ -87,10 +87,7 @@ def test_a_mismatch_names_the_function_the_shapes_and_the_reason(function_type, 
     "build",
     [
         lambda x: x + Variable((4, 3)),
-        lambda x: x[1:],
         lambda x: F.split(x, axis=0),
-        lambda x: F.pad(x, (1, 0, 0, 0)),
-        lambda x: F.concatenate(x, Variable((1, 3)), axis=0),
     ],
 )
 def test_what_works_only_at_a_fixed_batch_says_so(build):
@@ -101,10 +98,10 @@ def test_what_works_only_at_a_fixed_batch_says_so(build):
 
 def test_a_size_that_depends_on_the_data_fits_any_other():
     picked = F.bool_gather(Variable((6, 3)), Variable((6,)))
-    assert picked.shape == (UNKNOWN, 3)
+    assert repr(picked.shape) == "(?, 3)"
     assert (picked + Variable((4, 1))).shape == (4, 3)
-    assert (picked @ Variable((3, 5))).shape == (UNKNOWN, 5)
-    assert F.concatenate(picked, Variable((2, 3)), axis=0).shape == (UNKNOWN, 3)
+    assert (picked @ Variable((3, 5))).shape == (picked.shape[0], 5)
+    assert F.concatenate(picked, Variable((2, 3)), axis=0).shape == (picked.shape[0] + 2, 3)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +145,7 @@ def damaged(case, generator):
             at = generator.randrange(len(shapes))
             shape = list(shapes[at] or ())
             start = generator.randint(0, len(shape))
-            dims = generator.choices([0, 1, 2, 2**62, BATCH, 2 * BATCH, UNKNOWN], k=generator.randint(0, 2))
+            dims = generator.choices([0, 1, 2, 2**62, BATCH, 2 * BATCH, data_size()], k=generator.randint(0, 2))
             shape[start : start + generator.choice([1, 1, 9])] = dims
             shapes[at] = shape if generator.random() < 0.95 else None
     return [None if shape is None else Variable(shape) for shape in shapes], arguments
@@ -171,7 +168,7 @@ def test_nnabla_rejects_the_same_mismatches(nnabla):
 
 def test_each_saved_call_gives_the_recorded_values_in_nnabla(nnabla, tmp_path):
     # Its loader fixes each shape before it sees any data.
-    cases = [case for case in CASES if not any(UNKNOWN in shape for shape in inferred(case))]
+    cases = [case for case in CASES if not any(depends_on_data(*shape) for shape in inferred(case))]
     results = jobs.run("nnabla", [export(case, "nnp", tmp_path / case.id) for case in cases])
     for case, result in zip(cases, results):
         if isinstance(result, str):

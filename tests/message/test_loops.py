@@ -136,7 +136,7 @@ def test_a_slice_stored_with_the_saved_batch_size_keeps_a_larger_batch():
 def test_a_network_that_needs_its_saved_batch_size_is_fixed_at_it():
     model = network_of(["x -1,4", "w* 2,4", "y -1,4"], [function("Add2", "x w", "y")], {})
     model.parameters["w"] = np.ones((2, 4), np.float32)
-    with pytest.warns(netfmt.NetfmtWarning, match="fixed at batch size 2"):
+    with pytest.warns(netfmt.NetfmtWarning, match="batch is fixed at 2"):
         netfmt.save(io.BytesIO(), model, extension=".onnx")
 
 

@@ -121,7 +121,7 @@ def test_runs_in_the_cpp_runtime(name, jobs, runtime):
 
 def test_an_input_that_is_a_multiple_of_the_batch_pins_it():
     x = Variable((2 * B, 3))
-    with pytest.warns(netfmt.NetfmtWarning, match='fixed at batch size 4: nnabla cannot declare input "x"'):
+    with pytest.warns(netfmt.NetfmtWarning, match='batch is fixed at 4: .*input "x"'):
         model = inference_model(Program({"x": x}, {"y": x * 2}, batch_size=4))
     assert model.proto.network[0].variable[0].shape.dim == [8, 3]
 

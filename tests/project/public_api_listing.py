@@ -1,6 +1,6 @@
 """List what netfmt promises to keep: `python tests/project/public_api_listing.py [--gluon]`.
 
-tests/project/public_api.txt pins these lines. A line there may gain an optional last argument, and is never removed.
+tests/project/public_api.txt pins these lines. None is ever removed: a function may only gain optional last arguments.
 """
 
 import argparse

@@ -22,8 +22,8 @@ LAYERS = [
     "errors limits",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
-SPOKES = {"nnp", "onnx", "mxnet", "weights"}
-HOMES = {"mxnet": {"gluon"}, "onnxruntime": {"runtime"}, "nnabla": set()}
+SPOKES = {"nnp", "onnx", "mxnet", "weights", "torch", "nnb"}
+HOMES = {"mxnet": {"gluon"}, "onnxruntime": {"runtime"}, "nnabla": set(), "torch": set()}
 
 
 def imported_by(path):

@@ -13,9 +13,16 @@ def listed_by(interpreter, *flags):
     return set(interpreter.command(ROOT / "tests/project/public_api_listing.py", *flags).splitlines())
 
 
+def assert_kept(pinned, listed):
+    """A pinned line stays in the file when its function gains optional arguments, beside the new line."""
+    assert listed - pinned == set()
+    for line in pinned - listed:
+        assert any(new.startswith(line.removesuffix(")") + ", ") for new in listed), line
+
+
 def test_names_arguments_and_flags_are_as_pinned():
-    assert listed_by(Framework(sys.executable)) == PINNED - GLUON
+    assert_kept(PINNED - GLUON, listed_by(Framework(sys.executable)))
 
 
 def test_those_of_gluon_are_too(mxnet):
-    assert listed_by(mxnet, "--gluon") == GLUON
+    assert_kept(GLUON, listed_by(mxnet, "--gluon"))

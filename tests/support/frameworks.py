@@ -1,4 +1,4 @@
-"""Runs code in the interpreters that NNABLA_PYTHON and MXNET_PYTHON name. tools/test.py sets both up."""
+"""Runs code in the interpreters that NNABLA_PYTHON, MXNET_PYTHON and TORCH_PYTHON name."""
 
 import os
 import platform

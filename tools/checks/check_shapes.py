@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import netfmt
-from netfmt.graph.dims import UNKNOWN, at_batch, follows_batch
+from netfmt.graph.dims import at_batch, depends_on_data, follows_batch
 from netfmt.message.selection import Selection
 from netfmt.message.trace import trace
 
@@ -24,7 +24,9 @@ def fault(path):
     batch = next((size for sizes in fed for dim, size in sizes if follows_batch(dim)), program.batch_size)
     for name, variable in program.outputs.items():
         inferred, expected = at_batch(variable.shape, batch), shapes[f"out:{name}"]
-        if len(inferred) != len(expected) or any(dim not in (size, UNKNOWN) for dim, size in zip(inferred, expected)):
+        if len(inferred) != len(expected) or any(
+            dim != size and not depends_on_data(dim) for dim, size in zip(inferred, expected)
+        ):
             return f'"{name}" has shape {inferred}, expected {expected}'
     return ""
 

@@ -1,7 +1,7 @@
 """Score netfmt on the conformance cases beside the repository: `python tools/checks/conformance.py [WORD...]`.
 
 Each floor is today's score, so any regression fails. With words, only the checks whose command has them all are run.
-NNABLA_PYTHON and MXNET_PYTHON name the frameworks' interpreters. By default they are those under .envs/.
+NNABLA_PYTHON, MXNET_PYTHON and TORCH_PYTHON name the interpreters, by default those under .envs/.
 """
 
 import compileall
@@ -14,7 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
 CASES = SHARED / "cases"
-JUDGES = {"nnp": "nnabla", "mxnet": "mxnet"}
+JUDGES = {"nnp": "nnabla", "mxnet": "mxnet", "torch": "torch"}
 
 # The folders of cases, the target, and how many must be right. The slowest come first.
 FLOORS = [

@@ -18,9 +18,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 from netfmt.errors import UnsupportedError
-from netfmt.graph.arguments import OPEN
 from netfmt.graph.catalogue import spec_of
-from netfmt.graph.dims import UNKNOWN
+from netfmt.graph.dims import OPEN, depends_on_data
 from tests.support.function_cases.mutations import INDEXED, mutated, resized
 from tests.support.function_cases.running import UNRUNNABLE, export, in_nnabla, inferred
 from tests.support.function_cases.table import CASES, differences
@@ -68,7 +67,9 @@ def judge_shapes(case, theirs, values_suit):
         return "nnabla cannot run" if excused else "too lenient", theirs[-200:]
     shapes = [array.shape for array in theirs]
     pairs = [pair for mine, real in zip(ours, shapes) for pair in zip(mine, real)]
-    if list(map(len, ours)) != list(map(len, shapes)) or any(dim not in (size, UNKNOWN) for dim, size in pairs):
+    if list(map(len, ours)) != list(map(len, shapes)) or any(
+        dim != size and not depends_on_data(dim) for dim, size in pairs
+    ):
         return "wrong shape", f"{ours}, expected {shapes}"
     return "ok", ""
 
@@ -114,7 +115,9 @@ def main():
     if options.to:
         sound = {case: results[case] for case, suits in drawn.items() if suits and verdicts[case][0] == "ok"}
         if options.to == "nnp":  # its loader fixes each shape before it sees any data
-            sound = {case: sound[case] for case in sound if not any(UNKNOWN in shape for shape in inferred(case))}
+            sound = {
+                case: sound[case] for case in sound if not any(depends_on_data(*shape) for shape in inferred(case))
+            }
         verdicts.update(judge_values(sound, options.to))
     shown = (*FAULTS, "too strict", "refused") if options.verbose else FAULTS
     for case, (verdict, detail) in sorted(verdicts.items(), key=lambda item: (item[1][0], item[0].type)):

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from netfmt.builders.layers.initializers import Initializer, description, initial_values
 from netfmt.errors import NetfmtError, ShapeError, UsageError
-from netfmt.graph.dims import Dim, fixed
+from netfmt.graph.dims import Dim, require_fixed
 from netfmt.graph.variable import Variable
 from netfmt.initializer import Rng, UniformInitializer, calc_uniform_lim_glorot
 
@@ -63,7 +63,7 @@ class ParameterScope:
             raise UsageError("a parameter needs a name")
         name = self._path(name).removesuffix("/")
         try:
-            sizes = fixed(Variable(shape).shape)
+            sizes = require_fixed(Variable(shape).shape)
         except NetfmtError as error:
             raise ShapeError(f'parameter "{name}" cannot have shape {tuple(shape)}: {error}') from None
         if name not in self._parameters:

@@ -1,7 +1,6 @@
 """Checks a conversion as far as the frameworks at hand allow, and says how far that was."""
 
 import tempfile
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,10 +12,17 @@ from netfmt.api import load
 from netfmt.conversion.checking import values
 from netfmt.conversion.checking.feeds import Feed, Feeds, feeds_for
 from netfmt.conversion.checking.runners import FRAMEWORK_NAMES, ForEachFeed, Runner, frameworks_in
-from netfmt.conversion.checking.sides import FRAMEWORKS, Job, native_result, native_source, through_onnx
+from netfmt.conversion.checking.sides import Job, native_result, native_source, through_onnx
 from netfmt.conversion.checking.structure import as_written, require_same_content, require_same_interface
-from netfmt.errors import MismatchError, NetfmtError, NetfmtWarning, UnsupportedError, UsageError, warn
-from netfmt.formats.registry import FOREIGN_GRAPHS, WEIGHTS_ONLY
+from netfmt.errors import (
+    MismatchError,
+    NetfmtError,
+    UnsupportedError,
+    UsageError,
+    collecting_warnings,
+    warn,
+)
+from netfmt.formats.registry import FOREIGN_GRAPHS, ONNX, WEIGHTS_ONLY
 from netfmt.graph.program import Program
 from netfmt.io.files import PathLike
 from netfmt.message.selection import Selection
@@ -42,11 +48,10 @@ class _NotComparableError(Exception):
 def check_conversion(job: Job, sample: Mapping[str, ArrayLike], reference: PathLike | Sequence[PathLike]) -> Check:
     """Raises MismatchError if the result is not its source's equal."""
     pythons = frameworks_in(reference)
-    involved = [FRAMEWORKS[name] for name in (job.reading.format, job.target_format) if name in FRAMEWORKS]
+    involved = [each.framework for each in (job.reading.format, job.target_format) if each.framework]
     if pythons and not pythons.keys() & involved:
         raise UsageError(f"the reference has {' and '.join(pythons)}, which runs neither side of this conversion")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", NetfmtWarning)  # the conversion itself has given them
+    with collecting_warnings():  # the conversion itself has given them
         check = _check(job, sample, pythons, involved)
     if sample and check.largest_error is None:
         warn("no outputs were compared on your inputs")
@@ -59,12 +64,12 @@ def _check(job: Job, sample: Mapping[str, ArrayLike], pythons: Mapping[str, str]
         content = require_same_content(job, written)
         if job.suffix in WEIGHTS_ONLY or not written.proto.network or not (job.reading.is_foreign or pythons):
             return Check(f"checked: {content} read back unchanged")
-    program = trace(job.model, job.selection)
+    program = job.program or trace(job.model or Model(), job.selection)
     if written is None:
         program = as_written(job, program, require_same_interface(job, program))
     try:
-        if not pythons and job.reading.format != "onnx":
-            if job.target_format == "onnx":
+        if not pythons and job.reading.format is not ONNX:
+            if job.target_format is ONNX:
                 _require_running(job, program, sample)
             framework = FRAMEWORK_NAMES[involved[0]]
             raise _NotComparableError(f"to compare values, give --reference a Python that has {framework}")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netfmt.errors import ShapeError, unknown_name
-from netfmt.graph.dims import BATCH, at_batch, fixed
+from netfmt.graph.dims import BATCH, at_batch, require_fixed
 from netfmt.graph.program import Program
 from netfmt.graph.variable import Variable
 from netfmt.model.tensors import Array
@@ -18,6 +18,8 @@ Feed = dict[str, Array]
 _INDEXING = {
     "Embed": (0, 1),
     "Gather": (1, 0),
+    "Take": (1, 0),
+    "TakeAlong": (1, 0),
     "SoftmaxCrossEntropy": (1, 0),
     "CategoricalCrossEntropy": (1, 0),
     "TopNError": (1, 0),
@@ -28,7 +30,7 @@ _INDEXING = {
     "ScatterAdd": (1, None),
 }
 # Functions whose result is an index whatever their input was.
-_MAKES_INDICES = ("Max", "Min", "Sort", "TopKData", "SearchSorted", "NonZero", "Shape")
+_MAKES_INDICES = ("ArgMax", "ArgMin", "TopK", "Max", "Min", "Sort", "TopKData", "SearchSorted", "NonZero", "Shape")
 
 
 @dataclasses.dataclass
@@ -55,7 +57,7 @@ def feeds_for(program: Program, sample: Mapping[str, ArrayLike], *, positive: bo
     first = sizes[0] if sizes else 2
     batches = [first, 2 if first > 2 else 3] if program.has_variable_batch else []
     for name, x in given.items():
-        if x.shape != (shape := fixed(at_batch(program.inputs[name].shape, first))):
+        if x.shape != (shape := require_fixed(at_batch(program.inputs[name].shape, first))):
             raise ShapeError(f'input "{name}" has shape {x.shape}, but the model takes {shape}')
     bounds = _index_bounds(program)
     generator = np.random.default_rng(0)
@@ -64,7 +66,7 @@ def feeds_for(program: Program, sample: Mapping[str, ArrayLike], *, positive: bo
         variable = program.inputs[name]
         if name in given:
             return given[name] if batch == first else _rebatched(given[name], variable, batch)
-        shape, dtype = fixed(at_batch(variable.shape, batch)), np.dtype(program.dtypes.get(name, "float32"))
+        shape, dtype = require_fixed(at_batch(variable.shape, batch)), variable.dtype
         if variable in bounds or dtype.kind != "f":
             low = int(positive and variable not in bounds)
             return np.asarray(generator.integers(low, low + bounds.get(variable, 2), shape), dtype)

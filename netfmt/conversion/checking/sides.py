@@ -8,13 +8,12 @@ from pathlib import Path
 from netfmt.api import save
 from netfmt.conversion.checking.runners import InFramework, InOnnxRuntime, Runner
 from netfmt.formats.reading import Reading
-from netfmt.formats.registry import SUFFIXES, suffix_of
+from netfmt.formats.registry import MXNET, NNP, ONNX, SUFFIXES, Format, suffix_of
 from netfmt.graph.program import Program
 from netfmt.message.editing import selected
+from netfmt.message.record import inference_model
 from netfmt.message.selection import Selection, chosen
 from netfmt.model.model import Model
-
-FRAMEWORKS = {"nnp": "nnabla", "mxnet": "mxnet"}
 
 # nnabla has no inference switch for these, and a conversion keeps their inference form.
 _IDENTITY_IN_INFERENCE = ("Dropout", "RandomFlip", "RandomShift", "RandomErase")
@@ -22,10 +21,11 @@ _IDENTITY_IN_INFERENCE = ("Dropout", "RandomFlip", "RandomShift", "RandomErase")
 
 @dataclass(frozen=True)
 class Job:
-    """A conversion to check. `model` is what was saved to `path`, before any cast to `dtype`."""
+    """A conversion to check. What went to `path`, before any cast to `dtype`, is `program`, or else `model`."""
 
     reading: Reading
-    model: Model
+    model: Model | None
+    program: Program | None
     selection: Selection
     path: Path
     files: list[Path]
@@ -40,7 +40,7 @@ class Job:
         return suffix_of(self.path.name)
 
     @property
-    def target_format(self) -> str:
+    def target_format(self) -> Format:
         return SUFFIXES[self.suffix]
 
 
@@ -53,14 +53,17 @@ def through_onnx(name: str, program: Program) -> Runner:
 def native_source(job: Job, program: Program, pythons: Mapping[str, str], scratch: Path) -> Runner | None:
     """The source in the framework that defines it, if that is at hand."""
     reading = job.reading
-    if reading.format == "onnx":
+    if reading.format is ONNX:
         from netfmt.formats.onnx import source_model
 
         return InOnnxRuntime(f"{job.source_name} in ONNX Runtime", source_model(reading.sources, reading.options))
-    if reading.format == "nnp" and "nnabla" in pythons:
-        archive = _runnable_archive(job.model, job.selection, program, scratch / "source.nnp")
+    if reading.format is NNP and "nnabla" in pythons:
+        model, selection = job.model, job.selection
+        if model is None or (job.program and reading.is_cut):
+            model, selection = inference_model(program), Selection()
+        archive = _runnable_archive(model, selection, program, scratch / "source.nnp")
         return InFramework(job.source_name, "nnabla", pythons["nnabla"], [archive], "check")
-    if reading.format == "mxnet" and "mxnet" in pythons:
+    if reading.format is MXNET and "mxnet" in pythons:
         from netfmt.formats.mxnet import stored_symbol
 
         symbol, weights = scratch / "source-symbol.json", scratch / "source.params"
@@ -77,9 +80,9 @@ def native_result(
 ) -> Runner | None:
     """The result in the framework that defines it, if that is at hand. `written` is an nnabla result, read back."""
     name = job.path.name
-    if job.target_format == "onnx":
+    if job.target_format is ONNX:
         return InOnnxRuntime(f"{name} in ONNX Runtime", job.path)
-    if job.target_format == "mxnet" and "mxnet" in pythons:
+    if job.target_format is MXNET and "mxnet" in pythons:
         return InFramework(name, "mxnet", pythons["mxnet"], job.files)
     if written is not None and "nnabla" in pythons:
         if job.reading.is_foreign:

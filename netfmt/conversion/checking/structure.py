@@ -6,8 +6,9 @@ import re
 from netfmt.api import describe
 from netfmt.conversion.checking.sides import Job
 from netfmt.errors import MismatchError, listed
-from netfmt.graph.dims import UNKNOWN, Shape, at_batch
-from netfmt.graph.program import Program, pinned
+from netfmt.formats.registry import MXNET, ONNX
+from netfmt.graph.dims import Shape, at_batch
+from netfmt.graph.program import Program, fix_batch
 from netfmt.message.editing import cast, selected
 from netfmt.message.selection import Selection
 from netfmt.model.model import Model
@@ -17,6 +18,7 @@ from netfmt.model.tensors import Tensor, array_of
 
 def require_same_content(job: Job, written: Model) -> str:
     """Compare a result in which nothing was translated with what was saved. Returns what was compared."""
+    assert job.model is not None
     model = cast(job.model, job.dtype) if job.dtype else job.model
     model = model if job.selection == Selection() else selected(model, job.selection)
     if written.proto.network and written.proto.SerializeToString() != model.proto.SerializeToString():
@@ -42,14 +44,14 @@ def _same_values(saved: Tensor, found: Tensor) -> bool:
 
 def require_same_interface(job: Job, program: Program) -> GraphOutline:
     """The result's own format must accept it, with the source's inputs and the shapes of its outputs."""
-    if job.target_format == "onnx":
+    if job.target_format is ONNX:
         import onnx
 
         try:
             onnx.checker.check_model(job.path, full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             raise MismatchError(f"ONNX's checker rejects it: {' '.join(str(error).split())}") from error
-    (graph,) = describe(job.files[:1] if job.target_format == "onnx" else job.files).graphs
+    (graph,) = describe(job.files[:1] if job.target_format is ONNX else job.files).graphs
     if extra := [name for name in graph.inputs if name not in program.inputs]:
         raise MismatchError(f"it has the inputs {listed(extra)}, which the source has not")
     if len(graph.outputs) != len(program.outputs):
@@ -62,15 +64,17 @@ def require_same_interface(job: Job, program: Program) -> GraphOutline:
 
 def as_written(job: Job, program: Program, written: GraphOutline) -> Program:
     """The program at a fixed batch, if the exporter had to fix it. It has warned of that."""
-    if job.target_format == "mxnet":  # its outline shows the batch as netfmt would import it, not as declared
+    if job.target_format is MXNET:  # its outline shows the batch as netfmt would import it, not as declared
         nodes = (node for node in json.loads(job.path.read_bytes())["nodes"] if node["name"] in written.inputs)
         is_open = any(re.search(r"\b0\b", node.get("attrs", {}).get("__shape__", "")) for node in nodes)
     else:
         is_open = any(isinstance(size, str) for name in written.inputs for size in written.shapes[name])
-    return pinned(program) if program.has_variable_batch and not is_open else program
+    return fix_batch(program) if program.has_variable_batch and not is_open else program
 
 
 def _fits(expected: Shape, found: tuple[int | str, ...], batch_size: int) -> bool:
     sizes = at_batch(expected, batch_size) or (1,)
     found = found or (1,)
-    return len(sizes) == len(found) and all(a in (b, UNKNOWN) or isinstance(b, str) for a, b in zip(sizes, found))
+    return len(sizes) == len(found) and all(
+        a == b or not isinstance(a, int) or isinstance(b, str) for a, b in zip(sizes, found)
+    )

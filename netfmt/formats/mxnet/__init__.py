@@ -4,17 +4,22 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from netfmt.errors import FormatError, UsageError
+from netfmt.errors import FormatError, UsageError, naming
 from netfmt.formats.left_out import warn_of_losses
 from netfmt.formats.mxnet.arrays import is_array_file, read_arrays, without_notes, write_arrays
 from netfmt.formats.mxnet.bundles import is_bundle
-from netfmt.formats.mxnet.checkpoint import SYMBOL_SUFFIX, Checkpoint, checkpoint_of, write_checkpoint
+from netfmt.formats.mxnet.checkpoint import Checkpoint, checkpoint_of, write_checkpoint
 from netfmt.formats.mxnet.symbol import Symbol, encoded, is_symbol, read_document, symbol_of, with_bare_labels
 from netfmt.formats.options import ReadOptions, WriteOptions
+from netfmt.formats.validation import as_shapes
 from netfmt.io.files import Destination, Source, replacing
 from netfmt.model.model import Model
 from netfmt.model.outline import Outline
+
+if TYPE_CHECKING:
+    from netfmt.graph.program import Program
 
 
 def recognise(source: Source) -> bool:
@@ -40,11 +45,23 @@ def read(sources: Sequence[Source], options: ReadOptions) -> Model:
         if _is_about_a_graph(options):
             raise _no_graph(sources)
         return arrays
-    from netfmt.formats.mxnet.importing import import_symbol
-    from netfmt.message.record import inference_model
+    from netfmt.message.record import loaded_model
 
-    with _symbol_in(checkpoint.symbol) as symbol:
-        return inference_model(import_symbol(symbol, arrays.parameters, options).program)
+    return loaded_model(_imported(checkpoint.symbol, arrays, options))
+
+
+def read_program(sources: Sequence[Source], options: ReadOptions) -> "Program":
+    checkpoint, arrays, options = _opened(sources, dataclasses.replace(options, needs_graph=True))
+    if checkpoint.symbol is None:
+        raise _no_graph(sources)
+    return _imported(checkpoint.symbol, arrays, options)
+
+
+def _imported(source: Source, arrays: Model, options: ReadOptions) -> "Program":
+    from netfmt.formats.mxnet.importing import import_symbol
+
+    with _symbol_in(source) as symbol:
+        return import_symbol(symbol, arrays.parameters, options).program
 
 
 def stored_symbol(sources: Sequence[Source], options: ReadOptions) -> bytes:
@@ -56,17 +73,20 @@ def stored_symbol(sources: Sequence[Source], options: ReadOptions) -> bytes:
 
 
 def write(destination: Destination, suffix: str, model: Model, options: WriteOptions) -> list[Path]:
-    if suffix != SYMBOL_SUFFIX:
-        warn_of_losses(without_notes(model), suffix, kept=[])
-        with replacing(destination, durable=options.durable) as file:
-            write_arrays(file, model)
-        return [destination] if isinstance(destination, Path) else []
+    warn_of_losses(without_notes(model), suffix, kept=[])
+    with replacing(destination, durable=options.durable) as file:
+        write_arrays(file, model)
+    return [destination] if isinstance(destination, Path) else []
+
+
+def write_program(destination: Destination, suffix: str, program: "Program", options: WriteOptions) -> list[Path]:
     if not isinstance(destination, Path):
         raise UsageError("an MXNet checkpoint is two files, so it needs a path and not a file object")
-    from netfmt.formats.mxnet.exporting import to_checkpoint
+    from netfmt.formats.mxnet.exporting import to_symbol
 
-    symbol, tensors = to_checkpoint(model, options)
-    return write_checkpoint(destination, encoded(symbol), tensors, options.epoch, durable=options.durable)
+    export = to_symbol(program, options.training)
+    warn_of_losses(Model(metadata=program.metadata), suffix, kept=[])
+    return write_checkpoint(destination, encoded(export.symbol), export.tensors, options.epoch, durable=options.durable)
 
 
 def _no_graph(sources: Sequence[Source]) -> UsageError:
@@ -83,7 +103,7 @@ def _opened(sources: Sequence[Source], options: ReadOptions) -> tuple[Checkpoint
     checkpoint = checkpoint_of(sources, options.epoch, find_arrays=not options.weights, find_symbol=find_symbol)
     arrays = read_arrays(checkpoint.arrays, options.mmap)
     arrays.parameters.absorb(options.weights)
-    shapes = {**checkpoint.input_shapes, **options.input_shapes}
+    shapes = {**as_shapes(checkpoint.input_shapes), **options.input_shapes}
     return checkpoint, arrays, dataclasses.replace(options, input_shapes=shapes)
 
 
@@ -91,8 +111,5 @@ def _opened(sources: Sequence[Source], options: ReadOptions) -> tuple[Checkpoint
 def _symbol_in(source: Source) -> Iterator[Symbol]:
     """Errors about its nodes and inputs do not know which file they are in."""
     symbol = symbol_of(read_document(source), source.name)
-    try:
+    with naming(source.name, FormatError, UsageError):
         yield symbol
-    except (FormatError, UsageError) as error:
-        error.args = (f"{source.name}: {error}",)
-        raise

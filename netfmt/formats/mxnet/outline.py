@@ -1,6 +1,6 @@
 """A symbol described in MXNet's own terms."""
 
-from netfmt.formats.mxnet.importing import Boundary, surveyed
+from netfmt.formats.mxnet.importing import Boundary, infer_types
 from netfmt.formats.mxnet.keys import matched
 from netfmt.formats.mxnet.symbol import Symbol
 from netfmt.formats.options import ReadOptions
@@ -13,7 +13,7 @@ def outline_of(symbol: Symbol, arrays: Tensors, options: ReadOptions) -> Outline
     """Labels are left out. Shapes are those that the import rules can reach, and what they refuse is no problem."""
     matching = matched(symbol, arrays)
     boundary = Boundary(symbol, matching.tensors, options)
-    walk = surveyed(boundary)
+    walk = infer_types(boundary)
     graph = GraphOutline("main", list(boundary.inputs.values()), [symbol.name_of(ref) for ref in boundary.outputs], [])
     graph.weights = list(boundary.weights.values())
     for index in boundary.order:

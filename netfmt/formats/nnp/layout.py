@@ -61,7 +61,7 @@ def defused(name: str) -> str:
     return "_" + quote(name, safe="")
 
 
-def sheltered(name: str) -> str:
+def escape_member_name(name: str) -> str:
     """The name under which an extra member is stored: its own, unless that is taken or would do harm."""
     if _breaks_nnabla(name) or not is_safe_name(name) or name in OWN_MEMBERS or name.startswith(_SHELTER):
         return f"{_SHELTER}{defused(name)}.bin"

@@ -6,16 +6,16 @@ from netfmt.errors import NetfmtError
 from netfmt.graph.dims import BATCH, Shape
 from netfmt.graph.wiring import free_inputs, loose_outputs, running_order
 from netfmt.message.loops import FlatNetwork, stored_arguments, unroll
-from netfmt.message.replay import survey
+from netfmt.message.replay import infer_shapes
 from netfmt.model.model import Model
 from netfmt.model.outline import GraphOutline, Layer, Outline, OutlineShape
 from netfmt.schema import messages as pb
 
 
-def outline_of(model: Model, input_shapes: Mapping[str, Sequence[int]]) -> Outline:
+def outline_of(model: Model, input_shapes: Mapping[str, Shape]) -> Outline:
     """A broken network is described as far as it goes, and its faults are listed in `problems`."""
     outline = Outline("nnabla", "nnabla model", [], model.parameters, {}, model.metadata, model)
-    given = {name: _batched(dims) for name, dims in input_shapes.items()}
+    given = dict(input_shapes)
     for network in model.proto.network:
         graph = _as_declared(network, model)
         outline.graphs.append(graph)
@@ -50,9 +50,9 @@ def _work_out_shapes(
     graph: GraphOutline, flat: FlatNetwork, saved_batch: int, given: dict[str, Shape]
 ) -> Sequence[NetfmtError]:
     """With a variable batch if the network allows it, else at the size that it was saved with."""
-    shapes, faults = survey(flat, BATCH, saved_batch, given)
+    shapes, faults = infer_shapes(flat, BATCH, saved_batch, given)
     if faults:
-        shapes, faults = survey(flat, saved_batch, saved_batch, given)
+        shapes, faults = infer_shapes(flat, saved_batch, saved_batch, given)
     graph.shapes |= {_name_in_file(flat, name): _shown(shape) for name, shape in shapes.items()}
     return faults
 

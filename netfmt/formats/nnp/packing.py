@@ -23,7 +23,7 @@ def unpacked_members(source: Source) -> dict[str, Member]:
         if stored_name != name and (layout.is_model_member(name) or name in layout.OWN_MEMBERS):
             name = stored_name  # It would pass for a part of the model.
         if not is_safe_name(name):
-            name = layout.defused(name) if layout.is_model_member(name) else layout.sheltered(name)
+            name = layout.defused(name) if layout.is_model_member(name) else layout.escape_member_name(name)
         members[name] = member
     return members
 
@@ -37,7 +37,7 @@ def pack_members(files: Mapping[str, Path], destination: Destination, label: str
         with writing_zip(file) as archive:
             for name in names:
                 is_extra = not (layout.is_model_member(name) or name in layout.OWN_MEMBERS)
-                stored_name = layout.sheltered(layout.unsheltered(name)) if is_extra else name
+                stored_name = layout.escape_member_name(layout.unsheltered(name)) if is_extra else name
                 archive.add(stored_name, raw.pieces_of(Source.open(files[name])))
         packed = Source.open(file)
         Reader([packed.window(0, packed.size, label)], mmap=False)

@@ -77,7 +77,7 @@ def _bare_hdf5(model: Model) -> list[raw.Piece]:
 
 
 def _bare_message(model: Model, suffix: str) -> list[raw.Piece]:
-    warn_of_losses(model, suffix, kept=["graph", "need_grad", "solver state"])
+    warn_of_losses(model, suffix, kept=["graph", "set-up", "need_grad", "solver state"])
     inline.warn_of_narrowing(_all_tensors(model))
     root = pb.NNablaProtoBuf()
     root.CopyFrom(model.proto)
@@ -114,7 +114,7 @@ def write_archive(file: IO[bytes], model: Model, options: WriteOptions) -> None:
         entries |= _add_parameters(archive, model, options.parameter_format)
         entries |= _add_states(archive, model, options.solver_state_format)
         for name in model.members:
-            archive.add(layout.sheltered(name), [model.members[name]])
+            archive.add(layout.escape_member_name(name), [model.members[name]])
         if model.metadata or model.dtypes:
             archive.add(layout.METADATA_MEMBER, [index.encoded(metadata)])
         copy = archive.add(layout.GRAPH_COPY_MEMBER, [model.proto.SerializeToString(deterministic=True)])

@@ -13,6 +13,8 @@ from netfmt.model.outline import Outline
 if TYPE_CHECKING:
     import onnx
 
+    from netfmt.graph.program import Program
+
 # ONNX has no signature. A ModelProto starts with its IR version, and then the tag of another of its fields.
 _START = re.compile(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42\x72]")
 
@@ -28,15 +30,21 @@ def describe(sources: Sequence[Source], options: ReadOptions) -> Outline:
 
 
 def read(sources: Sequence[Source], options: ReadOptions) -> Model:
+    from netfmt.message.record import loaded_model
+
+    return loaded_model(read_program(sources, options))
+
+
+def read_program(sources: Sequence[Source], options: ReadOptions) -> "Program":
     from netfmt.formats.onnx import importing
 
-    return importing.read(sources, options)
+    return importing.read_program(sources, options)
 
 
-def write(destination: Destination, suffix: str, model: Model, options: WriteOptions) -> list[Path]:
+def write_program(destination: Destination, suffix: str, program: "Program", options: WriteOptions) -> list[Path]:
     from netfmt.formats.onnx import exporting
 
-    return exporting.write(destination, model, options)
+    return exporting.write_program(destination, program, options)
 
 
 def source_model(sources: Sequence[Source], options: ReadOptions) -> "onnx.ModelProto":

@@ -10,6 +10,7 @@ from onnx import helper
 from netfmt.errors import GraphError, UsageError, unknown_name
 from netfmt.formats.onnx.file import OnnxFile, subgraphs
 from netfmt.formats.options import ReadOptions
+from netfmt.graph.dims import Shape, size_text
 from netfmt.model.outline import OutlineShape
 from netfmt.model.tensors import Tensors
 
@@ -74,7 +75,7 @@ def cut(file: OnnxFile, options: ReadOptions) -> OnnxFile:
     return shaped(part, {name: options.input_shapes[name] for name in inputs if name in options.input_shapes})
 
 
-def shaped(file: OnnxFile, input_shapes: Mapping[str, Sequence[int]]) -> OnnxFile:
+def shaped(file: OnnxFile, input_shapes: Mapping[str, Shape]) -> OnnxFile:
     """With the given shapes on the inputs. A size given to a symbol holds for the other inputs that have it too."""
     if not input_shapes:
         return file
@@ -84,8 +85,8 @@ def shaped(file: OnnxFile, input_shapes: Mapping[str, Sequence[int]]) -> OnnxFil
     for name, sizes in input_shapes.items():
         if name not in shapes:
             raise unknown_name("input", name, shapes)
-        declared, given = shapes[name], tuple(BATCH_NAME if size == -1 else int(size) for size in sizes)
-        if any(size < -1 for size in sizes) or (declared is not None and len(declared) != len(given)):
+        declared, given = shapes[name], tuple(size if isinstance(size, int) else size_text(size) for size in sizes)
+        if declared is not None and len(declared) != len(given):
             raise UsageError(f'{file.name}: input "{name}" has shape {declared}, which {tuple(sizes)} does not fit')
         symbols |= {dim: size for dim, size in zip(declared or (), given) if isinstance(dim, str) and dim != "?"}
         shapes[name] = given

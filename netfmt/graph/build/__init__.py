@@ -1,1 +1,1 @@
-"""What other frameworks do in one operator, composed of the functions that nnabla's CPU build runs correctly."""
+"""The one kit of helpers with which importers, decompositions and passes build Variables."""

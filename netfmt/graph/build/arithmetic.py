@@ -1,5 +1,9 @@
 """Arithmetic with NumPy's broadcasting, where nnabla wants equal ranks."""
 
+from collections.abc import Sequence
+from netfmt.graph.build.constants import full
+from netfmt.graph.dtypes import FLOAT32, holds, promote, is_integer
+from netfmt.graph.shapes.checks import from_start
 import math
 from collections.abc import Callable
 
@@ -20,7 +24,7 @@ def broadcasting(function_type: str, number_right: str = "", number_left: str = 
     def operation(a: Variable, b: Variable) -> Variable:
         rank = len(broadcast_shape(a.shape, b.shape))
         for scalar_type, x, other in ((number_right, a, b), (number_left, b, a)):
-            if scalar_type and (number := known_number(other)) is not None:
+            if scalar_type and x.dtype.kind == "f" and (number := known_number(other)) is not None:
                 return apply(scalar_type, [with_rank(x, rank)], {"val": number})[0]
         return apply(function_type, [with_rank(a, rank), with_rank(b, rank)], {})[0]
 
@@ -50,18 +54,34 @@ def scaled(x: Variable, factor: float) -> Variable:
     return x if factor == 1 else precomputed(lambda values: values * factor, x, suffix="_scaled") or x * factor
 
 
-def clip(x: Variable, low: float, high: float) -> Variable:
-    return F.minimum_scalar(F.maximum_scalar(x, low), high)
+def clip(x: Variable, low: float = -math.inf, high: float = math.inf) -> Variable:
+    """`x`, raised to `low` and then lowered to `high`."""
+    return apply("Clip", [x], {"low": low, "high": high})[0]
 
 
-def where(condition: Variable, a: Variable, b: Variable) -> Variable:
-    shape = broadcast_shape(condition.shape, a.shape, b.shape)
-    return F.where(expand(condition, shape), expand(a, shape), expand(b, shape))
+def where(condition: Variable, a: Variable | float, b: Variable | float) -> Variable:
+    """With numbers and broadcasting. Unlike a product with a mask, it is safe from infinities and NaN."""
+    variables = [x for x in (a, b) if isinstance(x, Variable)]
+    shape = broadcast_shape(condition.shape, *(x.shape for x in variables))
+    dtype = promote([x.dtype for x in variables])
+    dtype = dtype if all(isinstance(x, Variable) or holds(dtype, x) for x in (a, b)) else FLOAT32
+    choices = (expand(x, shape) if isinstance(x, Variable) else full(shape, x, dtype) for x in (a, b))
+    return F.where(expand(condition, shape), *choices)
+
+
+def sum_over(x: Variable, axes: Sequence[int]) -> Variable:
+    """The axes are kept, and there may be none."""
+    return F.sum(x, axes, keepdims=True) if axes else x
+
+
+def mean_over(x: Variable, axes: Sequence[int]) -> Variable:
+    """The axes are kept, and there may be none."""
+    return F.mean(x, axes, keepdims=True) if axes else x
 
 
 def truncate(x: Variable) -> Variable:
     """Round toward zero."""
-    return F.where(x < 0, F.ceil(x), F.floor(x))
+    return apply("Truncate", [x], {})[0] if x.dtype.kind == "f" else x
 
 
 def wrapped(x: Variable, dtype: DTypeLike) -> Variable:
@@ -73,7 +93,15 @@ def wrapped(x: Variable, dtype: DTypeLike) -> Variable:
 
 def round_to_even(x: Variable) -> Variable:
     """Round to the nearest integer, and halves to the even one."""
-    return F.where(F.equal_scalar(x - F.floor(x), 0.5), F.round(x * 0.5) * 2, F.round(x))
+    return apply("RoundToEven", [x], {})[0] if x.dtype.kind == "f" else x
+
+
+def log1p(x: Variable) -> Variable:
+    return apply("Log1p", [x], {})[0]
+
+
+def expm1(x: Variable) -> Variable:
+    return apply("Expm1", [x], {})[0]
 
 
 def fmod(a: Variable, b: Variable) -> Variable:
@@ -84,13 +112,25 @@ def fmod(a: Variable, b: Variable) -> Variable:
 
 def remainder(a: Variable, b: Variable) -> Variable:
     """The remainder with the sign of `b`."""
+    if is_integer(promote([a.dtype, b.dtype])):
+        rank = max(a.ndim, b.ndim)
+        return F.mod2(with_rank(a, rank), with_rank(b, rank), fmod=False)
     rest = fmod(a, b)
     return where(multiply(F.sign(rest, 0), b) < 0, add(rest, b), rest)
 
 
 def exact_gelu(x: Variable) -> Variable:
     """nnabla's own GELU is the approximation by tanh."""
-    return x * (F.erf(x / math.sqrt(2)) + 1) * 0.5
+    return apply("ExactGELU", [x], {})[0]
+
+
+def quantize(x: Variable, scale: Variable, zero_point: Variable, axis: int = 1) -> Variable:
+    """To the dtype of `zero_point`. That and `scale` are scalars, or vectors along `axis`."""
+    return apply("Quantize", [x, scale, zero_point], {"axis": from_start(axis, x.ndim) if scale.size != 1 else 0})[0]
+
+
+def dequantize(x: Variable, scale: Variable, zero_point: Variable, axis: int = 1) -> Variable:
+    return apply("Dequantize", [x, scale, zero_point], {"axis": from_start(axis, x.ndim) if scale.size != 1 else 0})[0]
 
 
 def matmul(a: Variable, b: Variable) -> Variable:

@@ -1,11 +1,14 @@
 """Layers on (batch, channels, *space) data."""
 
+from netfmt.graph.variable import apply
+from netfmt.graph.dims import Dim
 from collections.abc import Sequence
 
 from netfmt import functions as F
 from netfmt.graph.dims import size_of
 from netfmt.graph.build.layout import concatenate, reshape, split, transpose
-from netfmt.graph.build.windows import Window, sum_pool
+from netfmt.graph.build.windows import sum_pool
+from netfmt.graph.operators import Window
 from netfmt.graph.variable import Variable
 
 
@@ -44,3 +47,24 @@ def space_to_depth(x: Variable, block: int, channels_first: bool = False) -> Var
     blocks = reshape(x, (batch, channels, height // block, block, width // block, block))
     blocks = transpose(blocks, (0, 1, 3, 5, 2, 4) if channels_first else (0, 3, 5, 1, 2, 4))
     return reshape(blocks, (batch, channels * block**2, height // block, width // block))
+
+
+def resize(
+    x: Variable,
+    shape: Sequence[Dim],
+    mode: str,
+    coordinates: str,
+    *,
+    scales: Sequence[float] = (),
+    nearest_mode: str = "floor",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: bool = False,
+    antialias: bool = False,
+    roi: Sequence[float] = (),
+    extrapolation_value: float = 0.0,
+) -> Variable:
+    """ONNX's Resize to a whole `shape`. Places come from `scales` if there are any, and else from the sizes."""
+    geometry = {"shape": tuple(shape), "scales": tuple(scales), "coordinates": coordinates, "roi": tuple(roi)}
+    kernel = {"cubic_coeff_a": cubic_coeff_a, "exclude_outside": exclude_outside, "antialias": antialias}
+    rest = {"mode": mode, "nearest_mode": nearest_mode, "extrapolation_value": extrapolation_value}
+    return apply("Resize", [x], geometry | kernel | rest)[0]

@@ -1,5 +1,14 @@
-"""Moving values about. Work on weights is done at once, and a step that changes nothing adds no function."""
+"""Moving values about. Work on constants is done at once, and a step that changes nothing adds no function."""
 
+from netfmt.graph.variable import apply
+from netfmt.graph.dims import is_fixed
+from netfmt.graph.dims import equal_size
+from netfmt.graph.dims import always_at_least, maximum
+from netfmt.graph.shapes.checks import from_start, replaced, broadcast
+from netfmt.graph.build.constants import full
+from netfmt.graph.variable import producer
+from netfmt.graph.dtypes import FLOAT32
+from numpy.typing import DTypeLike
 import itertools
 from collections.abc import Iterable, Sequence
 
@@ -7,29 +16,16 @@ import numpy as np
 
 from netfmt import functions as F
 from netfmt.errors import ShapeError
-from netfmt.graph.dims import BATCH, Dim, Shape, Symbolic, fixed, follows_batch, size_of
+from netfmt.graph.dims import BATCH, Dim, Shape, Symbolic, require_fixed, follows_batch, size_of
 from netfmt.graph.build.constants import known_number, positions, precomputed
 from netfmt.graph.variable import Variable
-
-
-def from_start(axis: int, rank: int) -> int:
-    """An axis counted from 0."""
-    if not -rank <= axis < rank:
-        raise ShapeError(f"there is no axis {axis} among {rank}")
-    return axis % rank
-
-
-def replaced(shape: Shape, axis: int, *dims: Dim) -> Shape:
-    """The shape with `dims` in the place of one axis."""
-    axis = from_start(axis, len(shape))
-    return (*shape[:axis], *dims, *shape[axis + 1 :])
 
 
 def reshape(x: Variable, shape: Sequence[Dim]) -> Variable:
     y = F.reshape(x, shape)
     if y.shape == x.shape:
         return x
-    return precomputed(lambda values: values.reshape(fixed(y.shape)), x) or y
+    return precomputed(lambda values: values.reshape(require_fixed(y.shape)), x) or y
 
 
 def as_matrix(x: Variable, axis: int) -> Variable:
@@ -60,11 +56,29 @@ def along(x: Variable, axis: int, rank: int) -> Variable:
     return reshape(x, replaced((1,) * rank, axis, x.size))
 
 
+def placed(x: Variable, axis: int, rank: int) -> Variable:
+    """`x` at `rank`, with its own axes from `axis` on."""
+    return reshape(x, (1,) * axis + x.shape + (1,) * (rank - axis - x.ndim))
+
+
+def positions_along(size: Dim, axis: int, rank: int, dtype: DTypeLike = FLOAT32) -> Variable:
+    """0, 1, 2 and so on along one of `rank` axes."""
+    return along(positions(size, dtype), axis, rank)
+
+
+def other_axes(x: Variable, axes: Iterable[int]) -> list[int]:
+    return sorted(set(range(x.ndim)) - set(axes))
+
+
 def transpose(x: Variable, axes: Sequence[int]) -> Variable:
+    """Merges with a Transpose before it, so that a chain of channel-last layers is transposed only at its ends."""
     order = [from_start(axis, x.ndim) for axis in axes]
     if order == list(range(x.ndim)):
         return x
     y = F.transpose(x, order)
+    if (before := producer(x)) and before.type == "Transpose":
+        source, merged = before.present_inputs[0], [before.arguments["axes"][axis] for axis in order]
+        return source if merged == sorted(merged) else F.transpose(source, merged)
     return precomputed(lambda values: values.transpose(order), x, suffix="_transposed") or y
 
 
@@ -76,14 +90,11 @@ def move_axis(x: Variable, source: int, destination: int) -> Variable:
 
 def broadcast_shape(*shapes: Shape) -> Shape:
     """NumPy's rule."""
-    result: list[Dim] = []
-    for dims in itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
-        sizes = set(dims) - {1} or {1}
-        if len(sizes) > 1:
-            fixed(sizes)  # a clash with the batch may go away once the batch is fixed
-            raise ShapeError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
-        result.insert(0, sizes.pop())
-    return tuple(result)
+    result: Shape = (1,) * max(map(len, shapes), default=0)
+    for shape in shapes:
+        padded = (1,) * (len(result) - len(shape)) + shape
+        result = broadcast(result, padded, f"shapes {' and '.join(map(str, shapes))} do not broadcast")
+    return result
 
 
 def expand(x: Variable, shape: Sequence[Dim]) -> Variable:
@@ -92,7 +103,7 @@ def expand(x: Variable, shape: Sequence[Dim]) -> Variable:
     if size_of(target) == x.size:
         return reshape(x, target)
     number = known_number(x)
-    return F.broadcast(with_rank(x, len(target)), target) if number is None else F.constant(number, target)
+    return F.broadcast(with_rank(x, len(target)), target) if number is None else full(target, number, x.dtype)
 
 
 def slice_axis(x: Variable, axis: int, start: Dim | None, stop: Dim | None, step: int = 1) -> Variable:
@@ -101,38 +112,16 @@ def slice_axis(x: Variable, axis: int, start: Dim | None, stop: Dim | None, step
     size = x.shape[axis]
     if start in (None, 0) and stop in (None, size) and step == 1:
         return x
-    if isinstance(size, Symbolic) and (y := _slice_of_batch(x, axis, size.factor, start, stop, step)):
-        return y
     key = (*[slice(None)] * axis, slice(start, stop, step))
     y = x[key]
-    return precomputed(lambda values: values[key], x, suffix="_part") or y
-
-
-def _slice_of_batch(
-    x: Variable, axis: int, factor: int, start: Dim | None, stop: Dim | None, step: int
-) -> Variable | None:
-    """The slices of an axis of `factor` times the batch that have the same form at every batch."""
-
-    def in_table(rows: Dim, columns: Dim, along: int, first: Dim | None, last: Dim | None) -> Variable:
-        table = reshape(x, replaced(x.shape, axis, rows, columns))
-        part = slice_axis(table, axis + along, first, last)
-        return reshape(part, replaced(x.shape, axis, size_of(part.shape[axis : axis + 2])))
-
-    if step == 1 and all(bound in (None, 0) or follows_batch(bound) for bound in (start, stop)):
-        return in_table(factor, BATCH, 0, start and start // BATCH, stop and stop // BATCH)
-    if step == -1 and start in (None, -1) and stop is None:
-        return F.flip(x, [axis])
-    if step > 1 and factor % step == 0 and (start or 0) in range(step) and stop in (None, x.shape[axis]):
-        return in_table(x.shape[axis] // step, step, 1, start or 0, (start or 0) + 1)
-    if step == 1 and start in (None, 0) and isinstance(stop, int) and 0 < stop <= factor:
-        return F.gather(x, positions(stop), axis)
-    return None
+    folded = precomputed(lambda values: values[key], x, suffix="_part") if is_fixed((start, stop)) else None
+    return folded or y
 
 
 def split(x: Variable, axis: int, sizes: Sequence[Dim]) -> list[Variable]:
     bounds: list[Dim] = [0, *itertools.accumulate(sizes)]
-    if bounds[-1] != x.shape[from_start(axis, x.ndim)]:
-        raise ShapeError(f"parts of sizes {fixed(sizes)} do not fill an axis of size {int(x.shape[axis])}")
+    size = x.shape[from_start(axis, x.ndim)]
+    equal_size(bounds[-1], size, f"parts of sizes {tuple(sizes)} do not fill an axis of size {size}")
     return [slice_axis(x, axis, start, stop) for start, stop in itertools.pairwise(bounds)]
 
 
@@ -152,9 +141,11 @@ def stack(parts: Sequence[Variable], axis: int) -> Variable:
     return concatenate([unsqueeze(part, [axis]) for part in parts], axis)
 
 
-def pad(x: Variable, widths: Sequence[tuple[int, int]], mode: str = "constant", value: float = 0.0) -> Variable:
+def pad(x: Variable, widths: Sequence[tuple[Dim, Dim]], mode: str = "constant", value: float = 0.0) -> Variable:
     """Pad the last axes by (before, after). A negative width cuts."""
     for axis, (before, after) in enumerate(widths, x.ndim - len(widths)):
-        x = slice_axis(x, axis, max(-before, 0), after if after < 0 else None)
-    added = list(itertools.dropwhile(lambda pair: max(pair) <= 0, widths))
-    return F.pad(x, [max(width, 0) for pair in added for width in pair], mode, value) if added else x
+        stop = None if always_at_least(after, 0) else after if isinstance(after, int) else x.shape[axis] + after
+        x = slice_axis(x, axis, maximum(-before, 0), stop)
+    sides = [(maximum(before, 0), maximum(after, 0)) for before, after in widths]
+    added = [width for pair in itertools.dropwhile(lambda pair: pair == (0, 0), sides) for width in pair]
+    return apply("Pad", [x], {"pad_width": added, "mode": mode, "constant_value": value})[0] if added else x

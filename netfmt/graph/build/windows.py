@@ -1,75 +1,32 @@
-"""Convolution and pooling over any number of axes, with uneven padding. Data is (batch, channels, *space)."""
+"""Convolution and pooling over any number of axes, with any padding. Data is (batch, channels, *space).
 
-import dataclasses
+Each is nnabla's own function where that means the same, and else an internal operator.
+"""
+
 import functools
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
 from netfmt import functions as F
 from netfmt.errors import ShapeError
-from netfmt.graph.dims import fixed
-from netfmt.graph.build.arithmetic import divide
-from netfmt.graph.build.constants import check_table_size, constant
-from netfmt.graph.build.indexing import take
-from netfmt.graph.build.layout import along, pad, squeeze, unsqueeze
-from netfmt.graph.build.ranking import largest
-from netfmt.graph.variable import Variable
-from netfmt.model.tensors import Array
+from netfmt.graph.build.arithmetic import add
+from netfmt.graph.build.constants import check_table_size, constant, positions, size_as_value
+from netfmt.graph.build.layout import along, pad
+from netfmt.graph.dims import Dim
+from netfmt.graph.operators import Window
+from netfmt.graph.variable import Variable, apply
 
-
-@dataclass(frozen=True)
-class Window:
-    """How a kernel slides along one axis. `overhang` is room past the padding, which no average counts."""
-
-    kernel: int
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0
-    after: int = 0
-    overhang: int = 0
-
-    def __post_init__(self) -> None:
-        if min(self.kernel, self.stride, self.dilation) < 1:
-            raise ShapeError("kernel, stride and dilation must be at least 1")
-
-    @property
-    def span(self) -> int:
-        return (self.kernel - 1) * self.dilation + 1
-
-    @property
-    def margins(self) -> tuple[int, int]:
-        return self.before, self.after + self.overhang
-
-    def count(self, size: int) -> int:
-        """The number of places on an axis of `size`."""
-        return (size + sum(self.margins) - self.span) // self.stride + 1
-
-    def reaching(self, size: int, count: int) -> "Window":
-        """With the overhang that `count` places need, as in ceil mode."""
-        missing = (count - 1) * self.stride + self.span - (self.before + size + self.after)
-        return dataclasses.replace(self, overhang=max(missing, 0))
-
-    def taps(self, size: int) -> Array:
-        """For each place, the indices that the kernel reads. Those outside the axis are padding."""
-        check_table_size(self.count(size) * self.kernel)
-        starts = np.arange(self.count(size)) * self.stride - self.before
-        return starts[:, None] + np.arange(self.kernel) * self.dilation
-
-    def is_even(self, size: int) -> bool:
-        """Whether padding both ends by `before` gives the same places."""
-        return self.before >= 0 and self.count(size) == (size + 2 * self.before - self.span) // self.stride + 1
 
 
 def convolution(
     x: Variable, weight: Variable, bias: Variable | None, windows: Sequence[Window], group: int = 1
 ) -> Variable:
-    padding = [window.before for window in windows]
-    if not all(window.is_even(size) for window, size in _by_axis(x, windows)):
-        x, padding = pad(x, [window.margins for window in windows]), [0] * len(windows)
+    windows = _over(x, windows)
+    if not all(window.is_even(size) for window, size in zip(windows, x.shape[2:])):
+        return apply("PaddedConvolution", [x, weight, bias], {"windows": windows, "group": group})[0]
     strides, dilations = [window.stride for window in windows], [window.dilation for window in windows]
+    padding = [window.before for window in windows]
     return F.convolution(x, weight, bias, pad=padding, stride=strides, dilation=dilations, group=group)
 
 
@@ -86,56 +43,57 @@ def deconvolution(
 
 
 def max_pool(x: Variable, windows: Sequence[Window]) -> Variable:
-    return _pool(x, windows, F.max_pooling, lambda taps, axis: largest(taps, [axis], keepdims=False), -math.inf)
+    return _pool(x, "max", windows, count_padding=False)
 
 
 def sum_pool(x: Variable, windows: Sequence[Window]) -> Variable:
-    return _pool(x, windows, F.sum_pooling, F.sum, 0.0)
+    return _pool(x, "sum", windows, count_padding=False)
 
 
 def average_pool(x: Variable, windows: Sequence[Window], count_padding: bool) -> Variable:
-    axes = _by_axis(x, windows)
-    overhangs = any(window.overhang for window in windows)
-    if _is_native(x, windows) and not (count_padding and overhangs):
-        return _native(functools.partial(F.average_pooling, including_pad=count_padding), x, windows)
-    counts = []
-    for window, size in axes:
-        low, high = (-window.before, size + window.after) if count_padding else (0, size)
-        counts.append(((window.taps(size) >= low) & (window.taps(size) < high)).sum(axis=1))
-    check_table_size(math.prod(map(len, counts)))
-    return divide(sum_pool(x, windows), constant(functools.reduce(np.multiply.outer, counts)))
+    return _pool(x, "average", windows, count_padding)
 
 
-def _by_axis(x: Variable, windows: Sequence[Window]) -> list[tuple[Window, int]]:
+def _pool(x: Variable, reduction: str, windows: Sequence[Window], count_padding: bool) -> Variable:
+    windows = _over(x, windows)
+    if len(windows) > 1 and x.dtype.kind == "f" and fits_nnabla(x, windows, count_padding):
+        return nnabla_pooling(x, reduction, windows, count_padding)
+    return apply("Pool", [x], {"reduction": reduction, "windows": windows, "count_padding": count_padding})[0]
+
+
+def _over(x: Variable, windows: Sequence[Window]) -> tuple[Window, ...]:
     if x.ndim != len(windows) + 2:
         raise ShapeError(f"a kernel of {len(windows)} axes does not fit an input of shape {x.shape}")
-    return list(zip(windows, fixed(x.shape[2:])))
+    return tuple(window.at(size) for window, size in zip(windows, x.shape[2:]))
 
 
-def _is_native(x: Variable, windows: Sequence[Window]) -> bool:
-    axes = _by_axis(x, windows)
-    return len(axes) <= 3 and all(w.dilation == 1 and w.before < w.kernel and w.is_even(size) for w, size in axes)
+def fits_nnabla(x: Variable, windows: Sequence[Window], count_padding: bool) -> bool:
+    """Whether nnabla's pooling has these windows, given two axes at least."""
+    return len(windows) <= 3 and all(
+        w.dilation == 1 and w.before < w.kernel and w.is_even(size) and not (count_padding and w.overhang)
+        for w, size in zip(windows, x.shape[2:])
+    )
 
 
-def _native(pooling: Callable[..., Variable], x: Variable, windows: Sequence[Window]) -> Variable:
-    if len(windows) == 1:  # nnabla pools two or three axes
-        return squeeze(_native(pooling, unsqueeze(x, [2]), [Window(1), *windows]), [2])
-    return pooling(x, [w.kernel for w in windows], [w.stride for w in windows], pad=[w.before for w in windows])
+def nnabla_pooling(x: Variable, reduction: str, windows: Sequence[Window], count_padding: bool) -> Variable:
+    geometry = x, [w.kernel for w in windows], [w.stride for w in windows], True, [w.before for w in windows]
+    if reduction == "average":
+        return F.average_pooling(*geometry, including_pad=count_padding)
+    return F.max_pooling(*geometry) if reduction == "max" else F.sum_pooling(*geometry)
 
 
-def _pool(
-    x: Variable,
-    windows: Sequence[Window],
-    pooling: Callable[..., Variable],
-    reduce: Callable[[Variable, int], Variable],
-    neutral: float,
-) -> Variable:
-    if _is_native(x, windows):
-        return _native(pooling, x, windows)
-    x = pad(x, [window.margins for window in windows], value=neutral)
-    windows = [Window(window.kernel, window.stride, window.dilation) for window in windows]
-    if _is_native(x, windows):
-        return _native(pooling, x, windows)
-    for axis, (window, size) in enumerate(_by_axis(x, windows), 2):
-        x = reduce(take(x, constant(window.taps(size)), axis), axis + 1)
-    return x
+def margins(x: Variable, windows: Sequence[Window]) -> list[tuple[Dim, Dim]]:
+    """What to pad each spatial axis by, so that the windows need no padding of their own."""
+    sides = (window.padding(size) for window, size in zip(windows, x.shape[2:]))
+    return [(before, after + window.overhang) for window, (before, after) in zip(windows, sides)]
+
+
+def taps(window: Window, size: Dim) -> Variable:
+    """For each place, the indices that the kernel reads. Those outside the axis are padding."""
+    count, before = window.count(size), window.padding(size)[0]
+    offsets = np.arange(window.kernel) * window.dilation
+    if isinstance(count, int) and isinstance(before, int):
+        check_table_size(count, window.kernel)
+        return constant(np.add.outer(np.arange(count) * window.stride - before, offsets))
+    starts = add(positions(count) * window.stride, size_as_value(-before))
+    return add(along(starts, 0, 2), constant(offsets))

@@ -1,9 +1,10 @@
-"""Rewrites the functions that an exporter has no rule for in terms of simpler ones."""
+"""Rewrites the functions and operators that a target lacks in terms of simpler ones."""
 
 from collections.abc import Callable, Sequence
 
-from netfmt.errors import UnsupportedError, warn
-from netfmt.graph.dims import SymbolicError
+from netfmt.errors import UnsupportedError, collecting_warnings, naming, warn
+from netfmt.graph.dims import SymbolicError, depends_on_data
+from netfmt.graph.dtypes import EXACT_INTEGERS, is_wide_integer
 from netfmt.graph.lowering import (  # noqa: F401 - importing a family adds its rules
     arrays,
     einsum,
@@ -12,6 +13,7 @@ from netfmt.graph.lowering import (  # noqa: F401 - importing a family adds its 
     layers,
     losses,
     normalization,
+    operators,
     quantization,
     resizing,
     sampling,
@@ -19,55 +21,34 @@ from netfmt.graph.lowering import (  # noqa: F401 - importing a family adds its 
     training_only,
 )
 from netfmt.graph.lowering.layers import CHANNEL_LAST, channel_first
-from netfmt.graph.lowering.registry import DECOMPOSITIONS, Note
-from netfmt.graph.program import Program, pinned, rewrite
-from netfmt.graph.variable import Call, Variable
+from netfmt.graph.lowering.registry import DECOMPOSITIONS
+from netfmt.graph.program import Program, rewrite
+from netfmt.graph.variable import Call, Variable, cast
 
 __all__ = ["DECOMPOSITIONS", "lower", "refusal"]
 
 
 def lower(program: Program, is_native: Callable[[Call], bool], training: bool = False) -> Program:
-    """An equal program in which every call is native and has its channels first, as far as that can be done.
+    """An equal program in which every call is native, as far as that can be done.
 
-    The other calls stay, and `refusal` says why. With `training`, gradients are equal too. If a decomposition needs
-    a fixed batch, the batch is pinned, with a warning.
+    The other calls stay, and `refusal` says why. With `training`, gradients are equal too. A decomposition that needs
+    a number for a free size raises SymbolicError, for `with_sizes_free`. Each pass is linear, and there are as many as
+    decompositions nest: a handful, whatever the graph.
     """
-    notes: list[str] = []
-    try:
-        lowered = _lowered(program, is_native, training, notes.append)
-    except SymbolicError as error:
-        notes = [f'network "{program.name}" is fixed at batch size {program.batch_size}: {error}']
-        lowered = _lowered(pinned(program), is_native, training, notes.append)
-    for note in dict.fromkeys(notes):
-        warn(note)
-    return lowered
-
-
-def refusal(call: Call, training: bool = False) -> str:
-    """Why `lower` left a call as it is. Empty if its function has no decomposition."""
-    try:
-        _decomposed(call, call.inputs, training, lambda note: None)
-    except (UnsupportedError, SymbolicError) as error:
-        return str(error)
-    return ""
-
-
-def _lowered(program: Program, is_native: Callable[[Call], bool], training: bool, note: Note) -> Program:
-    """Each pass is linear, and there are as many as decompositions nest: a handful, whatever the graph."""
     changed = True
 
     def replace(call: Call, inputs: list[Variable | None]) -> Sequence[Variable] | None:
         nonlocal changed
-        if not call.arguments.get("channel_last") and is_native(call):
+        if is_native(call):
             return None
         try:
-            outputs = _decomposed(call, inputs, training, note)
+            outputs = _decompose(call, inputs, training)
         except UnsupportedError:
             return None
         except SymbolicError as error:
-            if program.has_variable_batch:
-                raise SymbolicError(f"{call.type}: {error}") from None
-            return None
+            if depends_on_data(*error.sizes):
+                return None
+            raise
         changed |= outputs is not None
         return outputs
 
@@ -77,10 +58,24 @@ def _lowered(program: Program, is_native: Callable[[Call], bool], training: bool
     return program
 
 
-def _decomposed(call: Call, inputs: Sequence[Variable | None], training: bool, note: Note) -> Sequence[Variable] | None:
+def refusal(call: Call, training: bool = False) -> str:
+    """Why `lower` left a call as it is. Empty if its function has no decomposition."""
+    try:
+        with collecting_warnings():
+            _decompose(call, call.inputs, training)
+    except (UnsupportedError, SymbolicError) as error:
+        return str(error)
+    return ""
+
+
+def _decompose(call: Call, inputs: Sequence[Variable | None], training: bool) -> Sequence[Variable] | None:
     if call.arguments.get("channel_last") and call.type in CHANNEL_LAST:
         return channel_first(call, inputs)
     if call.type not in DECOMPOSITIONS:
         return None
-    outputs = DECOMPOSITIONS[call.type](*inputs, arguments={**call.arguments, "training": training, "note": note})
-    return [outputs] if isinstance(outputs, Variable) else list(outputs)
+    with naming(call.label, SymbolicError):
+        result = DECOMPOSITIONS[call.type](*inputs, arguments=call.arguments, training=training)
+    outputs = [result] if isinstance(result, Variable) else list(result)
+    if inputs and inputs[0] and is_wide_integer(inputs[0].dtype) and outputs[0].dtype.kind == "f":
+        warn(f"{call.label} is computed in float32, which rounds integers past {EXACT_INTEGERS:,}")
+    return [cast(new, old.dtype, lossless=True) for new, old in zip(outputs, call.outputs)]

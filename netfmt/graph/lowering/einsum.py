@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from netfmt import functions as F
+from netfmt.graph.build.layout import expand, reshape, transpose
 from netfmt.graph.dims import Dim, size_of
-from netfmt.graph.lowering.parts import expanded, reshaped, transposed
 from netfmt.graph.lowering.registry import decomposes
 from netfmt.graph.shapes.matrices import einsum_terms
 from netfmt.graph.variable import Variable
@@ -17,7 +17,7 @@ class Term(NamedTuple):
     labels: list[str]
 
     def arranged(self, labels: list[str]) -> Variable:
-        return transposed(self.x, [self.labels.index(label) for label in labels])
+        return transpose(self.x, [self.labels.index(label) for label in labels])
 
     def keeping(self, wanted: set[str]) -> "Term":
         """The sum over every other axis."""
@@ -34,7 +34,7 @@ def _diagonals(x: Variable, labels: list[str]) -> Term:
     while twice := next((label for label in labels if labels.count(label) > 1), None):
         pair = [axis for axis, label in enumerate(labels) if label == twice][:2]
         rest = [axis for axis in range(x.ndim) if axis not in pair]
-        x, labels = F.matrix_diag_part(transposed(x, rest + pair)), [*(labels[axis] for axis in rest), twice]
+        x, labels = F.matrix_diag_part(transpose(x, rest + pair)), [*(labels[axis] for axis in rest), twice]
     return Term(x, labels)
 
 
@@ -44,11 +44,11 @@ def _product(a: Term, b: Term, wanted: set[str], sizes: dict[str, Dim]) -> Term:
     inner = [label for label in a.labels if label not in wanted]
     rows, columns = ([label for label in term.labels if label not in batch + inner] for term in (a, b))
     left, right = (
-        reshaped(term.arranged(batch + own + inner), [size_of(sizes[k] for k in part) for part in (batch, own, inner)])
+        reshape(term.arranged(batch + own + inner), [size_of(sizes[k] for k in part) for part in (batch, own, inner)])
         for term, own in ((a, rows), (b, columns))
     )
     labels = batch + rows + columns
-    return Term(reshaped(F.batch_matmul(left, right, transpose_b=True), [sizes[label] for label in labels]), labels)
+    return Term(reshape(F.batch_matmul(left, right, transpose_b=True), [sizes[label] for label in labels]), labels)
 
 
 @decomposes("Einsum")
@@ -58,7 +58,7 @@ def einsum(*inputs: Variable, equation: str) -> Variable:
     terms = [_diagonals(x, _labels(text, x.ndim)) for x, text in zip(inputs, texts)]
     known = [pair for term in terms for pair in zip(term.labels, term.x.shape)]
     sizes = dict(sorted(known, key=lambda pair: pair[1] != 1))  # a size of 1 gives way to any other
-    term, *others = (Term(expanded(x, [sizes[label] for label in labels]), labels) for x, labels in terms)
+    term, *others = (Term(expand(x, [sizes[label] for label in labels]), labels) for x, labels in terms)
     while others:
         other, *others = others
         term = _product(term, other, set(result).union(*(later.labels for later in others)), sizes)

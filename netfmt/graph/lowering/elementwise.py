@@ -5,8 +5,8 @@ import math
 import operator
 
 from netfmt import functions as F
-from netfmt.graph.lowering.parts import select, with_gradient_of
-from netfmt.graph.lowering.registry import Sizes, decomposes
+from netfmt.graph.build.arithmetic import where
+from netfmt.graph.lowering.registry import Sizes, decomposes, with_gradient_of
 from netfmt.graph.variable import Variable
 
 
@@ -58,17 +58,17 @@ def log_sigmoid(x: Variable) -> Variable:
 @decomposes("Sinc")
 def sinc(x: Variable) -> Variable:
     is_zero = F.equal_scalar(x, 0)
-    return select(is_zero, 1, F.sin(x) / (x + is_zero))
+    return where(is_zero, 1, F.sin(x) / (x + is_zero))
 
 
 @decomposes("ResetNaN")
 def reset_nan(x: Variable, *, val: float) -> Variable:
-    return select(F.isnan(x), val, x)
+    return where(F.isnan(x), val, x)
 
 
 @decomposes("ResetInf")
 def reset_inf(x: Variable, *, val: float) -> Variable:
-    return select(F.isinf(x), val, x)
+    return where(F.isinf(x), val, x)
 
 
 @decomposes("BcAdd2")

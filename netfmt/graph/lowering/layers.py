@@ -8,8 +8,10 @@ import numpy as np
 
 from netfmt import functions as F
 from netfmt.errors import UnsupportedError
-from netfmt.graph.dims import fixed
-from netfmt.graph.lowering.parts import check_table, constant, cut, moved, placed, select
+from netfmt.graph.build.arithmetic import where
+from netfmt.graph.build.constants import check_table_size, constant
+from netfmt.graph.build.layout import move_axis, placed, slice_axis
+from netfmt.graph.dims import require_fixed
 from netfmt.graph.lowering.registry import Sizes, decomposes
 from netfmt.graph.variable import Call, Variable, apply
 
@@ -76,15 +78,15 @@ def deconvolution(
 ) -> Variable:
     """A convolution, with mirrored weights, of the input spread out with zeros."""
     x, weight, bias = inputs
-    kernel = fixed(weight.shape[2:])
+    kernel = require_fixed(weight.shape[2:])
     for axis, k, p, s, d, extra in zip(range(base_axis + 1, x.ndim), kernel, pad, stride, dilation, output_padding):
         size, margin = int(x.shape[axis]), d * (k - 1) - p
-        check_table(size * s + 2 * abs(margin) + extra)
+        check_table_size(size * s + 2 * abs(margin) + extra)
         source, gap = np.divmod(np.arange(-margin, (size - 1) * s + 1 + margin + extra), s)
         is_data = placed(constant((gap == 0) & (source >= 0) & (source < size)), axis, x.ndim)
-        x = select(is_data, F.gather(x, constant(source.clip(0, size - 1)), axis), 0)
+        x = where(is_data, F.gather(x, constant(source.clip(0, size - 1)), axis), 0)
     per_group = weight.shape[0] // group
-    weight = moved(weight.reshape((group, per_group, *weight.shape[1:])), 1, 2).reshape((-1, per_group, *kernel))
+    weight = move_axis(weight.reshape((group, per_group, *weight.shape[1:])), 1, 2).reshape((-1, per_group, *kernel))
     return F.convolution(x, F.flip(weight, range(2, weight.ndim)), bias, base_axis, dilation=dilation, group=group)
 
 
@@ -92,11 +94,11 @@ def deconvolution(
 def adaptive_separable_convolution(x: Variable, vertical: Variable, horizontal: Variable) -> Variable:
     rows, columns = int(vertical.shape[1]), int(horizontal.shape[1])
     height, width = int(x.shape[2]) - rows + 1, int(x.shape[3]) - columns + 1
-    check_table(columns, width)
+    check_table_size(columns, width)
     windows = F.gather(x, constant(np.add.outer(np.arange(columns), np.arange(width))), axis=3)
-    across = moved(horizontal[..., :height, :width], 1, 2)[:, None]
+    across = move_axis(horizontal[..., :height, :width], 1, 2)[:, None]
     terms = [
-        F.sum(cut(windows, 2, row, row + height) * across, 3) * vertical[:, row : row + 1, :height, :width]
+        F.sum(slice_axis(windows, 2, row, row + height) * across, 3) * vertical[:, row : row + 1, :height, :width]
         for row in range(rows)
     ]
     return F.add_n(*terms)
@@ -106,11 +108,11 @@ def adaptive_separable_convolution(x: Variable, vertical: Variable, horizontal: 
 def patch_correlation(
     a: Variable, b: Variable, *, patch: Sizes, shift: Sizes, patch_step: Sizes, shift_step: Sizes, padding: Sizes
 ) -> Variable:
-    height, width = fixed(a.shape[1:3])
+    height, width = require_fixed(a.shape[1:3])
     b = F.pad(b, (shift[0], shift[0], shift[1], shift[1], 0, 0))
     tops, lefts = (range(0, 2 * reach + 1, step) for reach, step in zip(shift, shift_step))
     products = [F.sum(a * b[:, y : y + height, x : x + width], 3) for y, x in itertools.product(tops, lefts)]
-    sums = moved(F.sum_pooling(F.pad(F.stack(*products, axis=1), padding), patch, patch_step), 1, -1)
+    sums = move_axis(F.sum_pooling(F.pad(F.stack(*products, axis=1), padding), patch, patch_step), 1, -1)
     return sums.reshape((*sums.shape[:3], len(tops), len(lefts)))
 
 
@@ -118,10 +120,10 @@ def patch_correlation(
 def affine_grid(theta: Variable, *, size: Sizes, align_corners: bool) -> Variable:
     if 1 in size:
         raise UnsupportedError("nnabla gives NaN for a grid of size 1")
-    check_table(len(size) + 1, *size)
+    check_table_size(len(size) + 1, *size)
     lines = [np.linspace(-1, 1, count) * (1 if align_corners else 1 - 1 / count) for count in size]
     points = [*reversed(np.meshgrid(*lines, indexing="ij")), np.ones(size)]
-    return moved(F.affine(theta, constant(points), base_axis=2), 1, -1)
+    return move_axis(F.affine(theta, constant(points), base_axis=2), 1, -1)
 
 
 def _before(argument: str) -> Callable[[Call], int]:
@@ -146,8 +148,8 @@ CHANNEL_LAST: dict[str, tuple[Callable[[Call], int], int]] = {
 def channel_first(call: Call, inputs: Sequence[Variable | None]) -> list[Variable]:
     channel_axis, images = CHANNEL_LAST[call.type]
     axis = channel_axis(call)
-    operands = [moved(x, -1, axis) if x and position < images else x for position, x in enumerate(inputs)]
+    operands = [move_axis(x, -1, axis) if x and position < images else x for position, x in enumerate(inputs)]
     if call.type in ("Convolution", "Deconvolution") and (weight := operands[1]):
-        operands[1] = moved(weight, -1, 1)
+        operands[1] = move_axis(weight, -1, 1)
     (y,) = apply(call.type, operands, {**call.arguments, "channel_last": False}, call.name)
-    return [moved(y, axis, -1)]
+    return [move_axis(y, axis, -1)]

@@ -3,7 +3,8 @@
 import numpy as np
 
 from netfmt import functions as F
-from netfmt.graph.lowering.parts import moved, positions, select, total, truncated
+from netfmt.graph.build.arithmetic import sum_over, truncate, where
+from netfmt.graph.build.layout import move_axis, positions_along
 from netfmt.graph.lowering.registry import decomposes
 from netfmt.graph.variable import Variable, producer
 
@@ -13,12 +14,12 @@ def _floored_log(x: Variable) -> Variable:
 
 
 def _is_class(label: Variable, x: Variable, axis: int) -> Variable:
-    return F.equal(truncated(F.unlink(label)), positions(x.shape[axis], axis, x.ndim))
+    return F.equal(truncate(F.unlink(label)), positions_along(x.shape[axis], axis, x.ndim))
 
 
 def _at_label(x: Variable, label: Variable, axis: int) -> Variable:
     """0 for a negative label, which is how nnabla leaves a sample out."""
-    return total(select(_is_class(label, x, axis), x, 0), [axis])
+    return sum_over(where(_is_class(label, x, axis), x, 0), [axis])
 
 
 @decomposes("SoftmaxCrossEntropy")
@@ -33,7 +34,7 @@ def categorical_cross_entropy(x: Variable, label: Variable, *, axis: int) -> Var
 
 @decomposes("SigmoidCrossEntropy")
 def sigmoid_cross_entropy(x: Variable, target: Variable) -> Variable:
-    return F.softplus(x) - x * truncated(F.unlink(target))  # nnabla reads the target as an integer
+    return F.softplus(x) - x * truncate(F.unlink(target))  # nnabla reads the target as an integer
 
 
 @decomposes("BinaryCrossEntropy")
@@ -70,7 +71,7 @@ def epsilon_insensitive_loss(a: Variable, b: Variable, *, epsilon: float) -> Var
 @decomposes("KLMultinomial")
 def kl_multinomial(p: Variable, q: Variable, *, base_axis: int) -> Variable:
     terms = p * (F.log(p + 1e-8) - F.log(q + 1e-8))
-    return total(terms, range(base_axis, p.ndim)).reshape((*p.shape[:base_axis], 1))
+    return sum_over(terms, range(base_axis, p.ndim)).reshape((*p.shape[:base_axis], 1))
 
 
 @decomposes("BinaryError")
@@ -80,11 +81,13 @@ def binary_error(x: Variable, target: Variable) -> Variable:
 
 @decomposes("TopNError")
 def top_n_error(x: Variable, label: Variable, *, axis: int, n: int) -> Variable:
-    return total(x >= _at_label(x, label, axis), [axis]) > n
+    return sum_over(x >= _at_label(x, label, axis), [axis]) > n
 
 
 @decomposes("ConfusionMatrix")
 def confusion_matrix(x: Variable, label: Variable, *, axis: int) -> Variable:
     guess = F.max(x, axis, keepdims=True, only_index=True)
-    actual, guessed = (moved(_is_class(y, x, axis), axis, 0).reshape((1, x.shape[axis], -1)) for y in (label, guess))
+    actual, guessed = (
+        move_axis(_is_class(y, x, axis), axis, 0).reshape((1, x.shape[axis], -1)) for y in (label, guess)
+    )
     return F.batch_matmul(actual, guessed, transpose_b=True).reshape((x.shape[axis], x.shape[axis]))

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from netfmt import functions as F
+from netfmt.errors import warn
+from netfmt.graph.build.arithmetic import mean_over, sum_over
+from netfmt.graph.build.layout import move_axis, other_axes, placed, reshape
 from netfmt.graph.dims import size_of
-from netfmt.graph.lowering.parts import average, moved, other_axes, placed, refuse_training, reshaped, total
-from netfmt.graph.lowering.registry import Note, Sizes, decomposes
+from netfmt.graph.lowering.registry import Sizes, decomposes, refuse_training
 from netfmt.graph.variable import Variable
 
 _ABSENT = "no_scale no_bias"  # an input that these switch off is None
@@ -14,8 +16,8 @@ _UPDATES = "it updates a stored value on each run"
 
 
 def _standardized(x: Variable, axes: Sequence[int], eps: float) -> Variable:
-    centred = x - average(x, axes)
-    return centred / (average(centred * centred, axes) + eps) ** 0.5
+    centred = x - mean_over(x, axes)
+    return centred / (mean_over(centred * centred, axes) + eps) ** 0.5
 
 
 def _scaled(x: Variable, beta: Variable | None, gamma: Variable | None) -> Variable:
@@ -100,7 +102,7 @@ def weight_standardization(w: Variable, *, channel_axis: int, eps: float) -> Var
 
 @decomposes("WeightNormalization")
 def weight_normalization(w: Variable, g: Variable, *, dim: int, eps: float) -> Variable:
-    return w * (total(w * w, other_axes(w, [dim])) + eps) ** -0.5 * placed(g, dim, w.ndim)
+    return w * (sum_over(w * w, other_axes(w, [dim])) + eps) ** -0.5 * placed(g, dim, w.ndim)
 
 
 @decomposes("NormNormalization", ignores="eps")  # nnabla ignores it too
@@ -110,23 +112,23 @@ def norm_normalization(x: Variable, *, p: float, axes: Sizes) -> Variable:
 
 @decomposes("SpectralNorm", limit="`u` keeps its stored value")
 def spectral_norm(
-    w: Variable, u: Variable, *, dim: int, itr: int, eps: float, test: bool, output_u: bool, training: bool, note: Note
+    w: Variable, u: Variable, *, dim: int, itr: int, eps: float, test: bool, output_u: bool, training: bool
 ) -> list[Variable]:
     if not test:
         refuse_training(training, _UPDATES)
-        note("SpectralNorm gives the result of its next run every time, because it does not update u")
-    rows = moved(w, dim, 0)
-    matrix = reshaped(rows, (rows.shape[0], size_of(rows.shape[1:])))
-    left = reshaped(u, (rows.shape[0], 1))
+        warn("SpectralNorm gives the result of its next run every time, because it does not update u")
+    rows = move_axis(w, dim, 0)
+    matrix = reshape(rows, (rows.shape[0], size_of(rows.shape[1:])))
+    left = reshape(u, (rows.shape[0], 1))
     for _ in range(itr):
-        right = _unit(total(matrix * left, [0]), eps)
-        left = _unit(total(matrix * right, [1]), eps)
+        right = _unit(sum_over(matrix * left, [0]), eps)
+        left = _unit(sum_over(matrix * right, [1]), eps)
     sigma = F.sum(matrix * F.unlink(left * right))
     return [w / placed(sigma, 0, w.ndim), u][: 1 + output_u]
 
 
 def _unit(x: Variable, eps: float) -> Variable:
-    return x / (total(x * x, [0, 1]) + eps) ** 0.5
+    return x / (sum_over(x * x, [0, 1]) + eps) ** 0.5
 
 
 @decomposes("MeanSubtraction", limit="the running mean keeps its stored value")
@@ -138,11 +140,10 @@ def mean_subtraction(
     base_axis: int,
     update_running_mean: bool,
     training: bool,
-    note: Note,
 ) -> Variable:
     mean = placed(F.unlink(mean), base_axis, x.ndim)
     if update_running_mean and t:
         refuse_training(training, _UPDATES)
-        note("MeanSubtraction gives the result of its next run every time, because it does not update its mean")
-        mean += (average(x, range(base_axis)) - mean) / (reshaped(t, (1,) * x.ndim) + 1)
+        warn("MeanSubtraction gives the result of its next run every time, because it does not update its mean")
+        mean += (mean_over(x, range(base_axis)) - mean) / (reshape(t, (1,) * x.ndim) + 1)
     return x - mean

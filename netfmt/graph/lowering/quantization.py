@@ -6,17 +6,11 @@ from typing import Any
 import numpy as np
 
 from netfmt import functions as F
-from netfmt.errors import UnsupportedError
-from netfmt.graph.lowering.parts import (
-    average,
-    cut,
-    divided,
-    refuse_training,
-    reshaped,
-    select,
-    with_gradient_of,
-)
-from netfmt.graph.lowering.registry import Note, Sizes, decomposes
+from netfmt.errors import UnsupportedError, warn
+from netfmt.graph.build.arithmetic import divide, mean_over, round_to_even, where
+from netfmt.graph.build.constants import constant
+from netfmt.graph.build.layout import reshape, slice_axis
+from netfmt.graph.lowering.registry import Sizes, decomposes, refuse_training, with_gradient_of
 from netfmt.graph.variable import Variable
 
 _INTEGER_RANGES = {1: (-128, 127), 2: (0, 255)}  # by nnabla's code for a dtype
@@ -38,7 +32,7 @@ def binary_tanh(x: Variable, *, training: bool) -> Variable:
 
 def _binary_weight(w: Variable, axes: range, zero: float, training: bool) -> Variable:
     """The stored `binary_weight` and `alpha` can be stale, so nnabla works them out again."""
-    scaled = F.sign(w, zero) * average(abs(w), axes)
+    scaled = F.sign(w, zero) * mean_over(abs(w), axes)
     return with_gradient_of(w, scaled) if training else scaled
 
 
@@ -86,8 +80,8 @@ def _inq_weight(w: Variable, is_fixed: Variable, num_bits: int, iterations: Size
     exponent = F.floor(_log2(abs(w) * (4 / 3)))
     highest = F.max(exponent, keepdims=True)
     lowest = highest + (1 - 2 ** (num_bits - 2))
-    quantised = select(abs(w) < 2 ** (lowest - 1), 0, F.sign(w) * 2 ** F.maximum2(exponent, lowest))
-    return quantised if 0 in iterations else select(F.equal_scalar(is_fixed, 1), quantised, w)
+    quantised = where(abs(w) < 2 ** (lowest - 1), 0, F.sign(w) * 2 ** F.maximum2(exponent, lowest))
+    return quantised if 0 in iterations else where(F.equal_scalar(is_fixed, 1), quantised, w)
 
 
 _INQ = {"ignores": "selection_algorithm seed", "limit": "no more weights become quantised as it runs"}
@@ -122,7 +116,7 @@ def fixed_point_quantize(
 ) -> Variable:
     high = (2.0 ** (n - sign) - 1) * delta
     bounded = F.clip_by_value(x, -high if sign else 0, high)
-    y = F.round(divided(bounded, delta)) * delta
+    y = F.round(divide(bounded, constant(delta))) * delta
     if training:
         return with_gradient_of(x * F.equal(x, bounded) if ste_fine_grained else x, y)
     return y
@@ -147,7 +141,7 @@ def pow2_quantize(
 
 @decomposes("MinMaxQuantize", ignores="ste_fine_grained", limit="a moving range keeps its stored value")
 def min_max_quantize(
-    *inputs: Variable, decay: float, x_min_max: bool, ema: bool, eps: float, training: bool, note: Note
+    *inputs: Variable, decay: float, x_min_max: bool, ema: bool, eps: float, training: bool
 ) -> Variable:
     refuse_training(training, "it overwrites its range")
     x, low, high, first_level, last_level = inputs
@@ -155,10 +149,10 @@ def min_max_quantize(
         axes = [axis for axis, size in enumerate(low.shape) if size == 1]
         least, most = (F.min(x, axes, keepdims=True), F.max(x, axes, keepdims=True)) if axes else (x, x)
         if ema:
-            note("MinMaxQuantize gives the result of its next run every time, because it does not update its range")
+            warn("MinMaxQuantize gives the result of its next run every time, because it does not update its range")
             least, most = low * decay + least * (1 - decay), high * decay + most * (1 - decay)
         low, high = least, most
-    scale = (select(high - low < eps, low + eps, high) - low) / (last_level - first_level)
+    scale = (where(high - low < eps, low + eps, high) - low) / (last_level - first_level)
     zero_level = F.minimum2(F.maximum2(F.round(first_level - low / scale), first_level), last_level)
     low, high = (first_level - zero_level) * scale, (last_level - zero_level) * scale
     return F.round((F.minimum2(F.maximum2(x, low), high) - low) / scale) * scale + low
@@ -167,14 +161,9 @@ def min_max_quantize(
 @decomposes("Prune", limit="needs a fixed batch if its input has one")
 def prune(x: Variable, *, rate: float, training: bool) -> Variable:
     index = int(np.float32(int(x.size) - 1) * np.float32(rate))
-    threshold = cut(F.sort(abs(x).reshape((-1,))), 0, index, index + 1) + (rate == 1)
-    y = select(abs(x) < reshaped(threshold, (1,) * x.ndim), 0, x)
+    threshold = slice_axis(F.sort(abs(x).reshape((-1,))), 0, index, index + 1) + (rate == 1)
+    y = where(abs(x) < reshape(threshold, (1,) * x.ndim), 0, x)
     return with_gradient_of(x, y) if training else y
-
-
-def _round_half_to_even(x: Variable) -> Variable:
-    nearest = F.round(x)
-    return select(F.equal_scalar(abs(x - nearest), 0.5), F.round(x * 0.5) * 2, nearest)
 
 
 @decomposes("QuantizeLinear", limit="to int8 or uint8")
@@ -185,7 +174,7 @@ def quantize_linear(
         raise UnsupportedError(f"dtype {dtype} is neither int8 nor uint8")
     low, high = _INTEGER_RANGES[dtype]
     low += narrow_range
-    rounded = _round_half_to_even if round_mode == "HALF_TO_EVEN" else F.round
+    rounded = round_to_even if round_mode == "HALF_TO_EVEN" else F.round
     y = F.clip_by_value(rounded(x / scale) + F.clip_by_value(rounded(zero), low, high), low, high)
     return with_gradient_of(x / F.unlink(scale), y) if training else y
 

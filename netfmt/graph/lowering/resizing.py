@@ -1,8 +1,10 @@
 """Resizing, one axis at a time, as weighted sums of gathered slices."""
 
 from netfmt import functions as F
-from netfmt.graph.dims import Shape, fixed
-from netfmt.graph.lowering.parts import constant, placed, select
+from netfmt.graph.build.arithmetic import where
+from netfmt.graph.build.constants import constant
+from netfmt.graph.build.layout import placed
+from netfmt.graph.dims import Shape, require_fixed
 from netfmt.graph.lowering.registry import Sizes, decomposes
 from netfmt.graph.resampling import ROUNDINGS, cubic_taps, interpolate_places, linear_taps, resize_places
 from netfmt.graph.variable import Variable
@@ -47,7 +49,7 @@ def onnx_resize(
     for axis, size in enumerate(F.onnx_resize(x, scales=scales, sizes=sizes).shape):
         if size == x.shape[axis] and (not scales or scales[axis] == 1):
             continue
-        old, new = fixed((x.shape[axis], size))
+        old, new = require_fixed((x.shape[axis], size))
         scale = scales[axis] if scales else new / old
         at = resize_places(coordinate_transformation_mode, old, new, scale, roi[axis :: x.ndim])
         if mode == "nearest":
@@ -58,5 +60,5 @@ def onnx_resize(
         if coordinate_transformation_mode == "tf_crop_and_resize":
             outside.append(placed(constant((at < 0) | (at > old - 1)), axis, x.ndim))
     for mask in outside:
-        x = select(mask, extrapolation_value, x)
+        x = where(mask, extrapolation_value, x)
     return x

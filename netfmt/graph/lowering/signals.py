@@ -4,7 +4,8 @@ import numpy as np
 
 from netfmt import functions as F
 from netfmt.errors import UnsupportedError
-from netfmt.graph.lowering.parts import check_table, constant, cut, moved
+from netfmt.graph.build.constants import check_table_size, constant
+from netfmt.graph.build.layout import move_axis, slice_axis
 from netfmt.graph.lowering.registry import decomposes
 from netfmt.graph.variable import Variable
 from netfmt.model.tensors import Array
@@ -14,7 +15,7 @@ _WINDOW_OFFSETS = {"hanning": 0.5, "hamming": 0.54, "rectangular": 1.0}
 
 
 def _waves(frequencies: int, size: int) -> Array:
-    check_table(4, frequencies, size)
+    check_table_size(4, frequencies, size)
     return np.exp(-2j * np.pi * np.outer(np.arange(frequencies), np.arange(size)) / size)
 
 
@@ -27,7 +28,7 @@ def _fourier(x: Variable, *, signal_ndim: int, normalized: bool, inverse: bool =
         # The last axis of x holds real and imaginary parts, so each complex factor is a 2 x 2 block.
         blocks = np.array([[waves.real, waves.imag], [-waves.imag, waves.real]]).transpose(2, 0, 3, 1)
         weight = constant(blocks.reshape(2 * size, size, 2))
-        x = moved(F.affine(moved(x, axis, -2), weight, base_axis=x.ndim - 2), -2, axis)
+        x = move_axis(F.affine(move_axis(x, axis, -2), weight, base_axis=x.ndim - 2), -2, axis)
     return x
 
 
@@ -40,7 +41,7 @@ def inverse_fourier(x: Variable, *, signal_ndim: int, normalized: bool) -> Varia
 
 
 def _window(window_type: str, window_size: int, fft_size: int) -> Array:
-    check_table(fft_size)
+    check_table_size(fft_size)
     offset, spare = _WINDOW_OFFSETS[window_type], fft_size - window_size
     window = offset - (1 - offset) * np.cos(2 * np.pi * np.arange(window_size) / window_size)
     return np.pad(window, (spare // 2, spare - spare // 2))
@@ -58,7 +59,7 @@ def _kernels(window: Array, inverse: bool) -> list[Variable]:
 
 def _overlap(window: Array, stride: int, length: int, margin: int) -> Variable:
     """The sum of the squared windows that cover each sample, less a margin at both ends."""
-    check_table(length)
+    check_table_size(length)
     covered = np.zeros(length)
     for start in range(0, length - len(window) + 1, stride):
         covered[start : start + len(window)] += window**2
@@ -100,7 +101,7 @@ def istft(
     real, imaginary = (F.deconvolution(part, kernel, stride=(stride,)) for part, kernel in zip(parts, kernels))
     padded = (real + imaginary).reshape((real.shape[0], real.shape[2]))
     length = int(padded.shape[1])
-    x = cut(padded, 1, margin, length - margin)
+    x = slice_axis(padded, 1, margin, length - margin)
     if not as_stft_backward:
         return x / _overlap(window, stride, length, margin)
     if pad_mode == "reflect" and margin:  # each margin is folded back onto the samples that it mirrors

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from netfmt import limits
-from netfmt.graph.arguments import OPEN
-from netfmt.graph.dims import Dim, Shape, size_of
+from netfmt.graph.dims import OPEN, Dim, Shape, ceil_divide, is_fixed, maximum, minimum, size_of, substitute, symbols_in
+from netfmt.graph.dtypes import EXACT_INTEGERS
 from netfmt.graph.shapes.checks import (
     agree,
     around,
@@ -23,9 +23,6 @@ from netfmt.graph.shapes.checks import (
 from netfmt.graph.shapes.elementwise import all_alike
 from netfmt.graph.shapes.registry import shape_of
 
-# Past this, float32 cannot count in ones.
-_EXACT_COUNT = 2**24
-
 
 @shape_of("Constant")
 def constant(*, shape: Shape, **_: object) -> Shape:
@@ -38,7 +35,7 @@ def arange(*, start: float, stop: float, step: float) -> Shape:
     with np.errstate(all="ignore"):
         first, end, stride = np.array([start, stop, step], np.float32) * np.float32(math.copysign(1, step))
         estimate = (end - first) / stride
-        require(stride > 0 and estimate <= _EXACT_COUNT, f"cannot count from {start} to {stop} in steps of {step}")
+        require(stride > 0 and estimate <= EXACT_INTEGERS, f"cannot count from {start} to {stop} in steps of {step}")
         steps = np.full(2 * int(max(estimate, 0)) + 2, stride)
         steps[0] = first
         values = steps.cumsum()
@@ -78,15 +75,28 @@ def stack(*inputs: Shape, axis: int) -> Shape:
     return (*x[:axis], len(inputs), *x[axis:])
 
 
-def _cut(dim: Dim, start: int, stop: int, step: int) -> Dim:
+def slice_length(dim: Dim, start: Dim, stop: Dim, step: int) -> Dim:
     if (start, stop, step) == (0, OPEN, 1):
         return dim
-    return len(range(int(dim))[start : None if stop == OPEN else stop : step])
+    if is_fixed((dim, start, stop)):
+        return len(range(int(dim))[int(start) : None if stop == OPEN else int(stop) : step])
+    first, last = _from_start(start, dim), _from_start(stop, dim)
+    if step > 0:
+        extent = (dim if stop == OPEN else minimum(last, dim)) - maximum(first, 0)
+    else:
+        extent = minimum(first, dim - 1) - (-1 if stop == OPEN else maximum(last, -1))
+    return ceil_divide(maximum(extent, 0), abs(step))
+
+
+def _from_start(bound: Dim, dim: Dim) -> Dim:
+    """A bound whose sign depends on the sizes, such as `length - 3`, has the sign that it takes when they are large."""
+    (at_large_sizes,) = substitute([bound], dict.fromkeys(symbols_in([bound]), OPEN))
+    return bound + dim if at_large_sizes < 0 else bound
 
 
 @shape_of("Slice")
-def sliced(x: Shape, *, start: tuple[int, ...], stop: tuple[int, ...], step: tuple[int, ...]) -> Shape:
-    return tuple(map(_cut, x, start, stop, step))
+def sliced(x: Shape, *, start: Shape, stop: Shape, step: tuple[int, ...]) -> Shape:
+    return tuple(map(slice_length, x, start, stop, step))
 
 
 @shape_of("Pad")

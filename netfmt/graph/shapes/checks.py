@@ -1,9 +1,18 @@
-"""The comparisons that shape rules share. UNKNOWN fits any size."""
+"""The comparisons that shape rules share."""
 
 from collections.abc import Sequence
 
 from netfmt.errors import ShapeError
-from netfmt.graph.dims import UNKNOWN, Dim, Shape, Symbolic, SymbolicError
+from netfmt.graph.dims import (
+    BATCH,
+    Dim,
+    Shape,
+    Symbolic,
+    always_at_least,
+    equal_size,
+    is_fixed,
+    symbols_in,
+)
 
 
 def require(condition: object, problem: str) -> None:
@@ -25,7 +34,7 @@ def entries(count: int, **lists: Sequence[object]) -> None:
 
 
 def at_least(least: int, **arguments: float | Shape) -> None:
-    """Check numbers, or each entry of lists. A symbolic size is 1 or more."""
+    """Check numbers, or each entry of lists. A free size is taken to be large enough."""
     for name, value in arguments.items():
         items = value if isinstance(value, tuple) else (value,)
         valid = all(isinstance(item, Symbolic) or item >= least for item in items)
@@ -38,20 +47,17 @@ def positive(**arguments: float) -> None:
 
 
 def at_most(name: str, size: Dim, limit: Dim) -> None:
-    if UNKNOWN not in (size, limit) and size != limit and not (size == 1 and isinstance(limit, Symbolic)):
-        require(size <= limit, f"{name} is {size}, but can be {limit} at most")
+    """A limit that only some sizes pass is the runtime's to check, unless it is one on the batch alone."""
+    fits = size <= limit if symbols_in((size, limit)) == (BATCH,) else not always_at_least(size, limit + 1)
+    require(fits, f"{name} is {size}, but can be {limit} at most")
 
 
 def common(shape: Shape, other: Shape, problem: str) -> Shape:
-    """The one shape that both describe. The error is a SymbolicError if some fixed batch could make them agree."""
+    """The one shape that both describe. The error is a SymbolicError if fixed sizes could make them agree."""
     if shape == other:
         return shape
-    require(len(shape) == len(other), problem)
-    clashes = [(a, b) for a, b in zip(shape, other) if a != b and UNKNOWN not in (a, b)]
-    if clashes:
-        depends_on_batch = all(isinstance(a, Symbolic) != isinstance(b, Symbolic) for a, b in clashes)
-        raise (SymbolicError if depends_on_batch else ShapeError)(problem)
-    return tuple(b if a == UNKNOWN else a for a, b in zip(shape, other))
+    require(len(shape) == len(other) and all(a == b or not is_fixed((a, b)) for a, b in zip(shape, other)), problem)
+    return tuple(equal_size(a, b, problem) for a, b in zip(shape, other))
 
 
 def expect(wanted: Shape, **shapes: Shape | None) -> None:
@@ -65,10 +71,10 @@ def agree(what: str, size: Dim, other: Dim) -> Dim:
     return common((size,), (other,), f"{what} differ: {size} and {other}")[0]
 
 
-def broadcast(a: Shape, b: Shape) -> Shape:
+def broadcast(a: Shape, b: Shape, problem: str = "on each axis the sizes must be equal, or one of them 1") -> Shape:
     """nnabla stretches axes of size 1, but never adds an axis."""
     require(len(a) == len(b), "the inputs need the same number of axes. Reshape one of them, with sizes of 1")
-    return common(_stretched(a, b), _stretched(b, a), "on each axis the sizes must be equal, or one of them 1")
+    return common(_stretched(a, b), _stretched(b, a), problem)
 
 
 def stretches(target: Shape, **shapes: Shape | None) -> None:
@@ -83,8 +89,15 @@ def _stretched(shape: Shape, target: Shape) -> Shape:
     return tuple(wanted if dim == 1 else dim for dim, wanted in zip(shape, target))
 
 
+def from_start(axis: int, rank: int) -> int:
+    """An axis counted from 0."""
+    require(-rank <= axis < rank, f"there is no axis {axis}")
+    return axis % rank
+
+
 def replaced(shape: Shape, axis: int, *dims: Dim) -> Shape:
     """The shape with `dims`, which may be none, in place of one axis."""
+    axis = from_start(axis, len(shape))
     return (*shape[:axis], *dims, *shape[axis + 1 :])
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from netfmt.graph.dims import Dim, Shape, Symbolic, size_of
+from netfmt.graph.dims import Dim, Shape, is_fixed, size_of
 from netfmt.graph.shapes.checks import (
     agree,
     around,
@@ -19,7 +19,7 @@ from netfmt.graph.shapes.registry import shape_of
 
 def positions(size: Dim, window: Dim, stride: Dim, padding: Dim) -> Dim:
     """How many times a window fits. `padding` is that of both sides together."""
-    if isinstance(size, Symbolic):
+    if not is_fixed((size, window, stride, padding)):
         return (size + (padding - window + stride)) // stride
     room = size + padding - window
     # C++ divides toward zero, so a window that overhangs by less than one stride still counts once.

@@ -1,6 +1,6 @@
 """Functions that pick or place elements by indices, masks or lengths."""
 
-from netfmt.graph.dims import UNKNOWN, Shape, size_of
+from netfmt.graph.dims import Shape, data_size, depends_on_data, maximum, size_of
 from netfmt.graph.shapes.checks import agree, at_least, at_most, common, expect, least_rank, rank, require
 from netfmt.graph.shapes.registry import shape_of
 
@@ -48,7 +48,7 @@ def scatter_add(x0: Shape, indices: Shape, x1: Shape, *, axis: int) -> Shape:
 def bool_gather(x: Shape, mask: Shape) -> Shape:
     """nnabla flattens the axes that the mask leaves."""
     common(mask, x[: len(mask)], "the mask must match the leading axes")
-    return (UNKNOWN, size_of(x[len(mask) :])) if len(x) > len(mask) else (UNKNOWN,)
+    return (data_size(), size_of(x[len(mask) :])) if len(x) > len(mask) else (data_size(),)
 
 
 @shape_of("BoolScatter")
@@ -63,7 +63,7 @@ def pack_padded_sequence(padded: Shape, lengths: Shape, *, batch_first: bool) ->
     least_rank("padded_sequence", padded, 2)
     steps, batch = padded[1::-1] if batch_first else padded[:2]
     expect((batch,), lengths=lengths)
-    return [(UNKNOWN, *padded[2:]), (steps,)]
+    return [(data_size(), *padded[2:]), (steps,)]
 
 
 @shape_of("PadPackedSequence")
@@ -73,6 +73,7 @@ def pad_packed_sequence(
     least_rank("packed_sequence", packed, 1)
     rank("batch_sizes", batch_sizes, 1)
     steps = batch_sizes[0]
-    if total_length > 0 and steps != UNKNOWN:
-        steps = max(int(steps), total_length)
-    return [((UNKNOWN, steps) if batch_first else (steps, UNKNOWN)) + packed[1:], (UNKNOWN,)]
+    if total_length > 0 and not depends_on_data(steps):
+        steps = maximum(steps, total_length)
+    batch = data_size()
+    return [((batch, steps) if batch_first else (steps, batch)) + packed[1:], (batch,)]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from netfmt.graph.dims import UNKNOWN, Shape, size_of
+from netfmt.graph.dims import Shape, data_size, size_of
 from netfmt.graph.shapes.checks import at_least, at_most, common, least_rank, rank, replaced, require
 from netfmt.graph.shapes.registry import shape_of
 
@@ -56,7 +56,7 @@ def searchsorted(sorted_sequence: Shape, values: Shape, **_: object) -> Shape:
 
 @shape_of("NonZero")
 def nonzero(x: Shape) -> Shape:
-    return len(x), UNKNOWN
+    return len(x), data_size()
 
 
 @shape_of("Unique")
@@ -65,5 +65,6 @@ def unique(
 ) -> list[Shape]:
     if flatten:
         x, axis = (size_of(x),), 0
-    extras = ((with_index, UNKNOWN), (with_inverse, x[axis]), (with_counts, UNKNOWN))
-    return [replaced(x, axis, UNKNOWN), *((size,) for wanted, size in extras if wanted)]
+    count = data_size()
+    extras = ((with_index, count), (with_inverse, x[axis]), (with_counts, count))
+    return [replaced(x, axis, count), *((size,) for wanted, size in extras if wanted)]

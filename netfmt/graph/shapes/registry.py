@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from netfmt import limits
 from netfmt.errors import ShapeError
-from netfmt.graph.dims import Shape
+from netfmt.graph.dims import Dim, Shape, always_at_least
 
 Rule = TypeVar("Rule", bound=Callable[..., Shape | list[Shape]])
 
@@ -28,9 +28,19 @@ def shape_of(*function_types: str) -> Callable[[Rule], Rule]:
 def output_shapes(function_type: str, shapes: Sequence[Shape | None], arguments: Mapping[str, Any]) -> list[Shape]:
     result = RULES[function_type](*shapes, **arguments)
     results = result if isinstance(result, list) else [result]
-    for shape in results:
+    require_possible(results)
+    return results
+
+
+def require_possible(shapes: Sequence[Shape]) -> None:
+    for shape in shapes:
         if len(shape) > limits.RANK:
             raise ShapeError(f"the output would have {len(shape)} axes, past netfmt's limit of {limits.RANK}")
-        if not all(0 <= (dim if isinstance(dim, int) else dim.factor) < 2**63 for dim in shape):
+        if not all(map(_is_possible, shape)):
             raise ShapeError(f"the output cannot have the shape {shape}")
-    return results
+
+
+def _is_possible(dim: Dim) -> bool:
+    if isinstance(dim, int):
+        return 0 <= dim < 2**63
+    return max(map(abs, dim.terms.values())) < 2**63 and not always_at_least(-1, dim)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from netfmt.graph.dims import UNKNOWN, Dim, Shape, Symbolic
+from netfmt.graph.dims import Dim, Shape, Symbolic, data_size
 from netfmt.graph.shapes.checks import around, at_least, entries, expect, least_rank, rank, require
 from netfmt.graph.shapes.convolutions import positions
 from netfmt.graph.shapes.registry import shape_of
@@ -138,4 +138,4 @@ def non_max_suppression(
     expect((scores[0], scores[2], 4), boxes=boxes)
     require(center_point_box in (0, 1), f"center_point_box must be 0 or 1, not {center_point_box}")
     at_least(0, max_output_boxes_per_class=max_output_boxes_per_class)
-    return UNKNOWN, 3
+    return data_size(), 3

@@ -46,7 +46,9 @@ def test_an_archive_keeps_everything(tmp_path, form, mmap):
 
 @pytest.mark.parametrize("extension", [".nntxt", ".prototxt", ".protobuf"])
 def test_one_message_keeps_all_but_what_it_names(extension):
-    with pytest.warns(netfmt.NetfmtWarning, match='the metadata; the dtypes of "x"; the members "README", "notes.txt"'):
+    with pytest.warns(
+        netfmt.NetfmtWarning, match='the metadata .*; the dtypes of "x"; the members "README", "notes.txt"'
+    ):
         data = saved(full(), extension)
     assert content(loaded(data)) == content(full()) | {"metadata": {}, "dtypes": {}, "members": {}}
 

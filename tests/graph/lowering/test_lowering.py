@@ -9,6 +9,7 @@ import netfmt
 from netfmt import Variable
 from netfmt import functions as F
 from netfmt.graph.dims import BATCH
+from netfmt.graph.free_sizes import written_with_sizes_free
 from netfmt.graph.lowering import DECOMPOSITIONS, lower, refusal
 from netfmt.graph.program import Program
 from netfmt.message.record import inference_model
@@ -19,6 +20,10 @@ def has_no_decomposition(call):
     return call.type not in DECOMPOSITIONS
 
 
+def lowered_at_any_batch(program):
+    return written_with_sizes_free(program, lambda sized: lower(sized, has_no_decomposition))
+
+
 def types(program):
     return [call.type for call in program.calls]
 
@@ -26,7 +31,7 @@ def types(program):
 @pytest.mark.filterwarnings("ignore::netfmt.NetfmtWarning")
 @pytest.mark.parametrize("case", [case for case in CASES if case.type in DECOMPOSITIONS], ids=lambda case: case.id)
 def test_a_decomposition_computes_what_nnabla_does(case):
-    lowered = lower(case.program(BATCH), has_no_decomposition)
+    lowered = lowered_at_any_batch(case.program(BATCH))
     assert all(map(has_no_decomposition, lowered.calls))
     outputs = netfmt.run(inference_model(lowered), case.inputs)
     assert not differences(list(outputs.values()), list(case.expected.values()), case.is_random), str(case)
@@ -51,7 +56,7 @@ def test_native_calls_stay_and_results_keep_their_names():
 def test_a_chain_of_channel_last_layers_is_transposed_only_at_its_ends():
     x = Variable((-1, 8, 8, 3))
     y = F.unpooling(F.max_pooling(x, (2, 2), channel_last=True), (2, 2), channel_last=True)
-    lowered = lower(Program({"x": x}, {"y": y}), lambda call: True)
+    lowered = lower(Program({"x": x}, {"y": y}), lambda call: not call.arguments.get("channel_last"))
     assert types(lowered) == ["Transpose", "MaxPooling", "Unpooling", "Transpose"]
 
 
@@ -59,7 +64,7 @@ def test_dropout_goes_with_one_warning_but_stays_for_training():
     x = Variable((-1, 4))
     program = Program({"x": x}, {"y": F.dropout(F.tanh(F.dropout(x)))})
     with warnings.catch_warnings(record=True, action="always") as caught:
-        assert types(lower(program, has_no_decomposition)) == ["Tanh"]
+        assert types(lowered_at_any_batch(program)) == ["Tanh"]
     assert [str(warning.message)[:19] for warning in caught] == ["Dropout is left out"]
     kept = lower(program, has_no_decomposition, training=True)
     assert types(kept) == ["Dropout", "Tanh", "Dropout"]
@@ -68,8 +73,8 @@ def test_dropout_goes_with_one_warning_but_stays_for_training():
 
 def test_a_decomposition_that_needs_a_fixed_batch_pins_it():
     x = Variable((-1, 4))
-    with pytest.warns(netfmt.NetfmtWarning, match="fixed at batch size 3: Prune"):
-        lowered = lower(Program({"x": x}, {"y": F.prune(x)}, batch_size=3), has_no_decomposition)
+    with pytest.warns(netfmt.NetfmtWarning, match="batch is fixed at 3: Prune"):
+        lowered = lowered_at_any_batch(Program({"x": x}, {"y": F.prune(x)}, batch_size=3))
     assert lowered.inputs["x"].shape == (3, 4)
 
 

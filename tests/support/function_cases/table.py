@@ -9,9 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from netfmt.graph.arguments import OPEN
 from netfmt.graph.catalogue import function_types, spec_of
-from netfmt.graph.dims import BATCH
+from netfmt.graph.dims import BATCH, OPEN
 from netfmt.graph.program import Program
 from netfmt.graph.variable import Variable, apply
 from netfmt.message.record import inference_model

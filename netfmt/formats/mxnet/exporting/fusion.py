@@ -15,7 +15,7 @@ _FUSES_WITH_ITS_USER = ("Convolution", "FullyConnected", "BatchNorm", "elemwise_
 _ACTIVATIONS = ("Activation", "LeakyReLU", "clip", "abs", "exp")
 
 
-def fenced(nodes: Sequence[Node], heads: Sequence[Node]) -> list[Node]:
+def block_fusion(nodes: Sequence[Node], heads: Sequence[Node]) -> list[Node]:
     """A node that oneDNN must not join to its users gets a copy, which takes its name and its users."""
     unsafe = {node for node in _wrongly_fused(nodes, set(heads)) if node.op in _FUSES_WITH_ITS_USER}
     unsafe.update(_blocked_before_reshape(nodes))

@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netfmt.errors import UnsupportedError, UnsupportedNode, listed, warn
-from netfmt.formats.mxnet.exporting.fusion import COPY, WHOLE, fenced
+from netfmt.errors import Refusals, UnsupportedError, collecting_warnings, listed, warn
+from netfmt.formats.mxnet.exporting.fusion import COPY, WHOLE, block_fusion
 from netfmt.formats.mxnet.exporting.layout import Layout
 from netfmt.formats.mxnet.exporting.writer import VARIABLE, Node, Stored, SymbolWriter, Value, exports
-from netfmt.graph.dims import UNKNOWN, SymbolicError
-from netfmt.graph.lowering import DECOMPOSITIONS, lower, refusal
+from netfmt.graph.dims import SymbolicError, depends_on_data
+from netfmt.graph.free_sizes import written_with_sizes_free
+from netfmt.graph.lowering import DECOMPOSITIONS, refusal
 from netfmt.graph.names import UniqueNames
-from netfmt.graph.program import Program, pinned
+from netfmt.graph.program import Program
 from netfmt.graph.variable import Call, Variable, stored_tensor
+from netfmt.message.float32 import dtypes_at_ends, lower_to_float32
 from netfmt.model.tensors import LazyTensor, Tensors, array_of
 
 
@@ -39,14 +41,15 @@ class Export(NamedTuple):
 
 def to_symbol(program: Program, training: bool = False) -> Export:
     """With `training`, MXNet's gradients are nnabla's, or the program is refused."""
-    program = lower(program, lambda call: _is_native(call, training), training)
-    try:
-        op, outputs = _written(program, training)
-    except SymbolicError as error:
-        op, outputs = _written(pinned(program), training)
-        warn(f'network "{program.name}" is fixed at batch size {program.batch_size}: {error}')
+    typed = dtypes_at_ends(program)
+
+    def write(sized: Program) -> tuple[Program, SymbolWriter, dict[str, Value]]:
+        lowered = lower_to_float32(sized, lambda call: _is_native(call, training), "the symbol", training)
+        return lowered, *_written(lowered, training)
+
+    program, op, outputs = written_with_sizes_free(program, write)
     heads = _heads(op, outputs)
-    nodes = fenced(used_nodes(heads, op.nodes), heads)
+    nodes = block_fusion(used_nodes(heads, op.nodes), heads)
     used = set(nodes)
     fed = {name: node for name, x in zip(program.inputs, op.inputs) if (node := op.entry(x)[0]) in used}
     stored = [entry for entry in op.stored if entry.node in used]
@@ -61,28 +64,29 @@ def to_symbol(program: Program, training: bool = False) -> Export:
             export.tensors.frozen.add(key)
         if entry.parameter.name:
             export.parameters.setdefault(entry.parameter.name, Placement(key, entry.layout))
-    for note in dict.fromkeys(op.notes):
-        warn(note)
-    _warn_of_changes(program, export)
+    _warn_of_changes(program, export, typed)
     return export
 
 
-def _warn_of_changes(program: Program, export: Export) -> None:
+def _warn_of_changes(program: Program, export: Export, typed: Mapping[str, str]) -> None:
     if unused := [name for name in program.inputs if name not in export.inputs]:
         warn(f"no output depends on the values of {listed(unused)}, so the symbol has no such input")
     if renamed := [new for old, new in export.inputs.items() if new != old]:
         warn(f"MXNet cannot read every character in the names of the inputs, so they are now {listed(renamed)}")
-    if typed := [name for name, dtype in program.dtypes.items() if dtype != "float32"]:
+    if typed:
         warn(f"the symbol takes and gives float32 throughout, so {listed(typed)} will be float32 too")
 
 
 def _is_native(call: Call, training: bool) -> bool:
     """Where there is a decomposition to fall back on, the rule is tried out on a symbol of its own."""
+    if call.arguments.get("channel_last"):
+        return False
     if call.type not in DECOMPOSITIONS or call.type not in exports:
         return call.type in exports
     op = SymbolWriter(training)
     try:
-        _apply(op, call, {x: _stand_in(op, x) for x in call.present_inputs})
+        with collecting_warnings():
+            _apply(op, call, {x: _stand_in(op, x) for x in call.present_inputs})
     except (UnsupportedError, SymbolicError):
         return False
     return True
@@ -96,7 +100,7 @@ def _apply(op: SymbolWriter, call: Call, values: Mapping[Variable, Value]) -> li
     if call.type not in exports or call.arguments.get("channel_last"):
         raise UnsupportedError("MXNet has no operator for it")
     shapes = [x.shape for x in (*call.present_inputs, *call.outputs)]
-    if any(0 in shape or UNKNOWN in shape for shape in shapes):
+    if any(0 in shape or depends_on_data(*shape) for shape in shapes):
         raise UnsupportedError("MXNet needs arrays that are not empty, and whose sizes do not depend on the data")
     op.result = call.outputs[0].shape
     inputs = [None if x is None else values[x] for x in call.inputs]
@@ -108,20 +112,19 @@ def _written(program: Program, training: bool) -> tuple[SymbolWriter, dict[str, 
     op = SymbolWriter(training)
     values = {x: op.input(name, x.shape) for name, x in program.inputs.items()}
     values |= {x: Value(op, x.shape, x) for x in program.parameters}
-    refused = []
+    refusals = Refusals()
     for call in program.calls:
         try:
             results = _apply(op, call, values)
         except UnsupportedError as error:
             reason = refusal(call, training) or str(error)
-            refused.append(UnsupportedNode(call.type, call.name or call.outputs[0].name, reason))
+            refusals.add(call.type, call.name or call.outputs[0].name, reason)
             results = [Value(op, x.shape, Node(VARIABLE)) for x in call.outputs]
         for x, y in zip(call.outputs, results):
             values[x] = y
             if isinstance(y.source, Node) and y.source.outputs == 1:
                 y.source.name = y.source.name or _node_name(x.name)
-    if refused:
-        raise UnsupportedError.listing("convert to MXNet", refused)
+    refusals.raise_any("convert to MXNet")
     return op, {name: values[x] for name, x in program.outputs.items()}
 
 

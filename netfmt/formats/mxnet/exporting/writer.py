@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from netfmt.errors import UnsupportedError
 from netfmt.formats.mxnet.exporting.layout import Layout, Step
-from netfmt.graph.dims import Dim, Shape, Symbolic, SymbolicError, fixed, is_fixed, size_of
+from netfmt.graph.dims import Dim, Shape, Symbolic, SymbolicError, follows_batch, is_fixed, require_fixed, size_of
 from netfmt.graph.rules import RuleBook
 from netfmt.graph.variable import Variable
 
@@ -78,7 +78,9 @@ class Value:
         if list(order) == sorted(order):
             return self
         if isinstance(self.source, Variable):
-            return dataclasses.replace(self, shape=shape, steps=(*self.steps, Step(fixed(self.shape), tuple(order))))
+            return dataclasses.replace(
+                self, shape=shape, steps=(*self.steps, Step(require_fixed(self.shape), tuple(order)))
+            )
         if self.ndim <= LAYOUT_RANK:
             return self.op.transpose(self, axes=order, gives=shape)
         x, axes = self, list(range(self.ndim))
@@ -140,7 +142,6 @@ class SymbolWriter:
         self.nodes: list[Node] = []
         self.stored: list[Stored] = []
         self.states: set[Node] = set()
-        self.notes: list[str] = []
         self._homes: dict[Variable, Stored] = {}
         self._batch_zeros: Value | None = None
 
@@ -167,6 +168,7 @@ class SymbolWriter:
         return [Value(self, shape, node, index) for index, shape in enumerate(shapes)]
 
     def input(self, name: str, shape: Shape) -> Value:
+        require_fixed(dim for dim in shape if not follows_batch(dim))
         sizes = [0 if isinstance(dim, Symbolic) else dim for dim in shape or (1,)]
         self.inputs.append(
             Value(self, shape, Node(VARIABLE, [], {"__shape__": sizes, "__dtype__": 0}, name, varies=True))
@@ -212,6 +214,8 @@ class SymbolWriter:
 
     def batch_zeros(self, size: Symbolic) -> Value:
         """A vector of zeros whose size follows the batch, taken from the first input that has one."""
+        if not follows_batch(size):
+            raise SymbolicError(f"MXNet cannot make an array of size {size}", [size])
         if self._batch_zeros is None:
             x = next((x for x in self.inputs if not is_fixed(x.shape)), None)
             if x is None:
@@ -233,4 +237,4 @@ class SymbolWriter:
 
 
 def _layout(parameter: Variable, x: Value) -> Layout:
-    return Layout(fixed(parameter.shape), x.steps, fixed(x.shape) or (1,))
+    return Layout(require_fixed(parameter.shape), x.steps, require_fixed(x.shape) or (1,))

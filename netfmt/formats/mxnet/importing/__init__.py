@@ -3,7 +3,7 @@
 from netfmt.formats.mxnet.importing import rules  # noqa: F401 - importing the rules registers them
 from netfmt.formats.mxnet.importing.book import imports as RULES
 from netfmt.formats.mxnet.importing.boundary import Boundary
-from netfmt.formats.mxnet.importing.convert import Imported, import_symbol, surveyed
+from netfmt.formats.mxnet.importing.convert import Imported, import_symbol, infer_types
 from netfmt.formats.mxnet.importing.layouts import Layout
 
-__all__ = ["RULES", "Boundary", "Imported", "Layout", "import_symbol", "surveyed"]
+__all__ = ["RULES", "Boundary", "Imported", "Layout", "import_symbol", "infer_types"]

@@ -13,8 +13,9 @@ from typing import Any
 from netfmt.errors import ShapeError, UnsupportedError
 from netfmt.formats.mxnet.attributes import parsed
 from netfmt.formats.mxnet.symbol import Node
+from netfmt.graph.dtypes import FLOAT32
 from netfmt.graph.rules import RuleBook
-from netfmt.graph.variable import Variable
+from netfmt.graph.variable import Variable, cast
 
 imports = RuleBook(ignores="num_args workspace cudnn_tune cudnn_off ctx is_int forward_stype")
 
@@ -27,13 +28,12 @@ def converted(node: Node, inputs: Sequence[Variable], **context: Any) -> Sequenc
         name: parsed(name, text, rule.keywords[name].annotation) if name in rule.keywords else text
         for name, text in node.arguments.items()
     }
-    arguments |= {name: value for name, value in context.items() if name in rule.keywords}
     try:
         _signature(rule.function).bind(*inputs, **dict.fromkeys(rule.keywords))
     except TypeError:
         raise ShapeError(f"cannot have {len(inputs)} inputs") from None
-    outputs = rule(*inputs, arguments=arguments)
-    return [outputs] if isinstance(outputs, Variable) else outputs
+    outputs = rule(*inputs, arguments=arguments, **context)
+    return [cast(y, FLOAT32, lossless=True) for y in ([outputs] if isinstance(outputs, Variable) else outputs)]
 
 
 def one_of(name: str, value: object, *allowed: object) -> None:

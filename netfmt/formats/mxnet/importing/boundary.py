@@ -7,7 +7,7 @@ from netfmt.formats.mxnet.attributes import Bounds
 from netfmt.formats.mxnet.records import DTYPES
 from netfmt.formats.mxnet.symbol import Node, Ref, Symbol
 from netfmt.formats.options import ReadOptions
-from netfmt.graph.dims import BATCH, Shape, at_batch, fixed, is_fixed
+from netfmt.graph.dims import BATCH, Shape, at_batch, is_fixed, require_fixed
 from netfmt.graph.variable import Variable
 from netfmt.model.tensors import Tensors
 
@@ -42,7 +42,7 @@ class Boundary:
         if not self.inputs:  # some training scripts save their last batch among the weights
             self.inputs = {ref: name for ref, name in variables.items() if name == "data"}
         self.weights = {ref: name for ref, name in variables.items() if ref not in self.inputs}
-        fixed_shapes = [fixed(shape) for ref, shape in given.items() if ref in self.inputs and is_fixed(shape)]
+        fixed_shapes = [require_fixed(shape) for ref, shape in given.items() if ref in self.inputs and is_fixed(shape)]
         has_free_batch = not fixed_shapes or any(BATCH in shape for shape in given.values())
         self.batch_sizes = (None, 1) if has_free_batch else fixed_shapes[0][:2]
         stated = {ref: _stated_shape(symbol.nodes[ref.node]) for ref in self.inputs}
@@ -93,9 +93,9 @@ def _read_inputs(node: Node) -> Sequence[Ref]:
     return [*node.inputs[:1], *node.inputs[2:]] if fixes_gamma else node.data_inputs
 
 
-def _checked(name: str, shape: Sequence[int]) -> Shape:
+def _checked(name: str, shape: Shape) -> Shape:
     dims = Variable(shape).shape or (1,)
-    if 0 in dims or BATCH in dims[2:] or dims.count(BATCH) > 1:
+    if 0 in dims:
         raise UsageError(f'input "{name}" cannot have shape {tuple(shape)}. Give every size, or -1 for the batch alone')
     return dims
 

@@ -1,11 +1,18 @@
 """From a symbol and its arrays to a Program."""
 
 import dataclasses
-import warnings
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from netfmt.errors import GraphError, NetfmtWarning, ShapeError, UnsupportedError, UsageError, listed, warn
+from netfmt.errors import (
+    GraphError,
+    ShapeError,
+    UnsupportedError,
+    UsageError,
+    collecting_warnings,
+    listed,
+    warn,
+)
 from netfmt.formats.mxnet.importing.boundary import Boundary
 from netfmt.formats.mxnet.importing.dtypes import is_integer
 from netfmt.formats.mxnet.importing.layouts import Layout, with_weights
@@ -18,6 +25,7 @@ from netfmt.graph.dims import BATCH
 from netfmt.graph.names import UniqueNames
 from netfmt.graph.program import Program
 from netfmt.graph.variable import Variable
+from netfmt.message.float32 import with_typed_ends
 from netfmt.model.tensors import Tensors
 
 _OTHER_FLOATS = {"float16", "bfloat16", "float64"}
@@ -50,16 +58,16 @@ def import_symbol(symbol: Symbol, arrays: Tensors, options: ReadOptions) -> Impo
     program = Program(
         {name: walk.values[ref] for name, ref in inputs.items()},
         {name: walk.values[ref] for name, ref in outputs.items()},
-        dtypes={name: dtype for name, dtype in ends.items() if is_integer(dtype)},
     )
     tensors = matching.tensors
     weights = {walk.values[ref]: tensors.lazy(name) for ref, name in boundary.weights.items() if name in tensors}
-    return Imported(*with_weights(program, weights))
+    program, layouts = with_weights(program, weights)
+    return Imported(with_typed_ends(program, {name: d for name, d in ends.items() if is_integer(d)}), layouts)
 
 
-def surveyed(boundary: Boundary) -> Walk:
+def infer_types(boundary: Boundary) -> Walk:
     """A walk for its shapes and dtypes alone, so with no word of what a conversion would change."""
-    with warnings.catch_warnings(action="ignore", category=NetfmtWarning):
+    with collecting_warnings():
         return _walked(boundary, boundary.dtypes(), training=False)[0]
 
 
@@ -78,7 +86,7 @@ def _complete_cut(boundary: Boundary, options: ReadOptions) -> dict[Ref, str]:
     """Give the values at which the graph is cut the shapes that they have in the whole one. Returns their dtypes."""
     front = dataclasses.replace(options, inputs=(), outputs=options.inputs)
     whole = Boundary(boundary.symbol, boundary.tensors, front)
-    walk = surveyed(whole)
+    walk = infer_types(whole)
     known = [ref for ref in whole.outputs if ref in walk.values]
     boundary.shapes = {ref: walk.values[ref].shape for ref in known} | boundary.shapes
     return {ref: walk.dtypes[ref] for ref in known if ref in walk.dtypes}

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from netfmt.errors import UnsupportedError
-from netfmt.graph.build.constants import EXACT_INTEGERS
-from netfmt.graph.dims import fixed, is_fixed
+from netfmt.graph.dims import is_fixed, require_fixed
+from netfmt.graph.dtypes import EXACT_INTEGERS
 from netfmt.graph.program import Program, rewrite
 from netfmt.graph.variable import Call, Variable, apply
 from netfmt.model.tensors import Array, LazyTensor, Tensor, array_of
@@ -82,5 +82,5 @@ def _parameter(tensor: Tensor, layout: Layout, like: Variable) -> Variable:
             raise UnsupportedError(f'"{layout.name}" holds integers that are too large for float32')
         return layout.apply(values.astype(np.float32, copy=False))
 
-    lazy = LazyTensor(fixed(like.shape), np.dtype(np.float32), read)
+    lazy = LazyTensor(require_fixed(like.shape), np.dtype(np.float32), read)
     return Variable.from_numpy_array(lazy, like.need_grad, name=layout.name)

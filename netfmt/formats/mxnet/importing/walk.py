@@ -8,7 +8,7 @@ from netfmt.formats.mxnet.importing.book import converted, imports
 from netfmt.formats.mxnet.importing.dtypes import result_dtype
 from netfmt.formats.mxnet.importing.weights import usual_weight_shapes, weight_shapes
 from netfmt.formats.mxnet.symbol import Node, Ref, Symbol
-from netfmt.graph.dims import Dim, Symbolic, follows_batch, is_fixed
+from netfmt.graph.dims import Dim, data_size, follows_batch, is_fixed
 from netfmt.graph.variable import Variable, producer
 
 _FILLED = ("_zeros", "_ones", "_full")
@@ -39,6 +39,7 @@ class Walk:
         self._given = set(values)
         self._training = training
         self._waiting: dict[Dim, set[int]] = {}
+        self._open_sizes: dict[tuple[int, int], Dim] = {}
         self._settled: dict[Dim, Dim] = {}
         for index in order:
             if not symbol.nodes[index].is_variable:
@@ -106,7 +107,7 @@ class Walk:
         return None
 
     def _open_size(self, index: int, axis: int) -> Dim:
-        size = Symbolic(symbol=f"size{index}.{axis}")
+        size = self._open_sizes.setdefault((index, axis), data_size())
         if size not in self._settled:
             self._waiting.setdefault(size, {index})
         return self._settled.get(size, size)

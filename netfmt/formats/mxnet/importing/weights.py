@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from netfmt.formats.mxnet.attributes import Ints
 from netfmt.formats.mxnet.operators import BATCH_NORMS, GATES
 from netfmt.formats.mxnet.symbol import Node, Ref, Symbol
-from netfmt.graph.build.layout import from_start
 from netfmt.graph.dims import Dim, Shape, size_of
+from netfmt.graph.shapes.checks import from_start
 from netfmt.model.tensors import Tensor
 
 _SHAPE_KEEPERS = (*BATCH_NORMS, "_copy", "Cast", "BlockGrad", "Dropout", "Activation")

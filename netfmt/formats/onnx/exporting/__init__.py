@@ -4,17 +4,14 @@ from pathlib import Path
 
 import onnx
 
-from netfmt.formats.left_out import warn_of_leftovers
 from netfmt.formats.onnx.exporting import rules, storage  # noqa: F401 - importing the rules registers them
 from netfmt.formats.onnx.exporting.translation import DEFAULT_OPSET, translated
 from netfmt.formats.onnx.exporting.writer import exports as RULES
 from netfmt.formats.options import WriteOptions
 from netfmt.graph.program import Program
 from netfmt.io.files import Destination
-from netfmt.message.trace import trace
-from netfmt.model.model import Model, checked_metadata
 
-__all__ = ["DEFAULT_OPSET", "RULES", "to_onnx", "write"]
+__all__ = ["DEFAULT_OPSET", "RULES", "to_onnx", "write_program"]
 
 
 def to_onnx(program: Program, opset: int | None = None) -> onnx.ModelProto:
@@ -22,10 +19,8 @@ def to_onnx(program: Program, opset: int | None = None) -> onnx.ModelProto:
     return storage.in_memory(translated(program, opset))
 
 
-def write(destination: Destination, model: Model, options: WriteOptions) -> list[Path]:
-    """Write the selected network. Past 2 GiB its weights go to a second file, whose name ends in .data."""
-    exported = translated(trace(model, options.selection), options.opset)
-    onnx.helper.set_model_props(exported.proto, checked_metadata(model))
-    written = storage.save(destination, exported, durable=options.durable)
-    warn_of_leftovers("ONNX", model)
-    return written
+def write_program(destination: Destination, program: Program, options: WriteOptions) -> list[Path]:
+    """Past 2 GiB the weights go to a second file, whose name ends in .data."""
+    exported = translated(program, options.opset)
+    onnx.helper.set_model_props(exported.proto, dict(sorted(program.metadata.items())))
+    return storage.save(destination, exported, durable=options.durable)

@@ -8,7 +8,7 @@ from onnx import helper
 
 from netfmt import __version__
 from netfmt.formats.onnx.exporting.writer import Node, OnnxWriter, Value
-from netfmt.graph.dims import UNKNOWN, Dim
+from netfmt.graph.dims import Dim, depends_on_data, size_text
 from netfmt.graph.names import UniqueNames
 from netfmt.model.tensors import Tensor
 
@@ -81,4 +81,4 @@ def _port(name: str, value: Value) -> onnx.ValueInfoProto:
 def _dimension(dim: Dim) -> int | str | None:
     if isinstance(dim, int):
         return dim
-    return None if dim == UNKNOWN else "batch" if dim.factor == 1 else f"{dim.factor}*batch"
+    return None if depends_on_data(dim) else size_text(dim)

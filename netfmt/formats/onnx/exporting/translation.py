@@ -2,15 +2,15 @@
 
 import re
 
-import numpy as np
 import onnx
 
-from netfmt.errors import UnsupportedError, UnsupportedNode, UsageError, warn
+from netfmt.errors import Refusals, UnsupportedError, UsageError, naming
 from netfmt.formats.onnx.exporting.assembly import Exported, assembled
 from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, deferred, exports
-from netfmt.graph.dims import UNKNOWN, SymbolicError, follows_batch
+from netfmt.graph.dims import SymbolicError, depends_on_data
+from netfmt.graph.free_sizes import written_with_sizes_free
 from netfmt.graph.lowering import lower, refusal
-from netfmt.graph.program import Program, pinned
+from netfmt.graph.program import Program
 from netfmt.graph.variable import Call, Variable, stored_tensor
 
 DEFAULT_OPSET = 17
@@ -23,39 +23,32 @@ def translated(program: Program, opset: int | None) -> Exported:
     newest = onnx.defs.onnx_opset_version()
     if not isinstance(opset, int) or not OLDEST_OPSET <= opset <= newest:
         raise UsageError(f"cannot write opset {opset!r}. Choose one from {OLDEST_OPSET} to {newest}")
-    for name, dtype in program.dtypes.items():
-        _require_numbers(name, dtype)
-    if not program.has_variable_batch and any(follows_batch(d) for c in program.calls for d in c.outputs[0].shape):
-        program = pinned(program)  # no input tells the batch size, so it is the saved one
-    try:
-        return _written(program, opset)
-    except SymbolicError as error:
-        exported = _written(pinned(program), opset)
-        warn(f'network "{program.name}" is fixed at batch size {program.batch_size}: {error}')
-        return exported
+    return written_with_sizes_free(program, lambda sized: _written(sized, opset))
 
 
 def _written(program: Program, opset: int) -> Exported:
-    program = lower(program, lambda call: call.type in exports)
+    program = lower(program, lambda call: call.type in exports and not call.arguments.get("channel_last"))
     op = OnnxWriter(opset)
-    op.inputs = {name: Value(op, program.dtypes.get(name, "float32"), x.shape) for name, x in program.inputs.items()}
+    op.inputs = {name: Value(op, x.dtype, x.shape) for name, x in program.inputs.items()}
+    for value in op.inputs.values():
+        op.sizes.note(value, value.shape)
     values = {variable: op.inputs[name] for name, variable in program.inputs.items()}
     values |= {variable: _parameter(op, variable) for variable in program.parameters}
-    unsupported = []
+    refusals = Refusals()
     for call in program.calls:
         op.scope, op.result_shape = call.name or call.type, call.outputs[0].shape
         try:
             results = _results(op, call, [values[x] if x else None for x in call.inputs])
         except UnsupportedError as error:
-            unsupported.append(UnsupportedNode(call.type, op.scope, str(error)))
-            results = [Value(op, np.float32) for _ in call.outputs]
+            refusals.add(call.type, op.scope, error)
+            results = [Value(op, y.dtype) for y in call.outputs]
         for variable, value in zip(call.outputs, results):
             values[variable] = value
             _label(value, variable)
-    if unsupported:
-        raise UnsupportedError.listing("convert to ONNX", unsupported)
+            op.sizes.note(value, variable.shape)
+    refusals.raise_any("convert to ONNX")
     op.scope = "output"
-    outputs = {name: values[y].astype(program.dtypes.get(name, "float32")) for name, y in program.outputs.items()}
+    outputs = {name: values[y].astype(y.dtype) for name, y in program.outputs.items()}
     return assembled(op, outputs, program.name)
 
 
@@ -82,14 +75,16 @@ def _parameter(op: OnnxWriter, variable: Variable) -> Value:
 
 
 def _results(op: OnnxWriter, call: Call, inputs: list[Value | None]) -> list[Value]:
-    """Rules take float32, as nnabla's functions do, and give whichever type is natural."""
+    """Rules take the dtypes that the graph has, and give whichever type is natural."""
     if call.type not in exports:
         raise UnsupportedError(refusal(call) or "ONNX cannot express it")
     arguments = {name: value for name, value in call.arguments.items() if value or name != "channel_last"}
+    typed = [value and x and value.astype(x.dtype) for value, x in zip(inputs, call.inputs)]
     try:
-        results = exports[call.type](op, *(x and x.astype(np.float32) for x in inputs), arguments=arguments)
+        with naming(call.label, SymbolicError):
+            results = exports[call.type](op, *typed, arguments=arguments)
     except SymbolicError as error:
-        if any(UNKNOWN in x.shape for x in call.present_inputs):
+        if depends_on_data(*error.sizes):
             raise UnsupportedError(str(error)) from None
-        raise SymbolicError(f'{call.type} "{op.scope}" cannot follow the batch in ONNX: {error}') from None
+        raise
     return [results] if isinstance(results, Value) else list(results)

@@ -14,7 +14,8 @@ from onnx import helper, numpy_helper
 from netfmt import limits
 from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.exporting.signatures import Signature, signature_of
-from netfmt.graph.dims import UNKNOWN, Dim, Shape, Symbolic, follows_batch, is_fixed
+from netfmt.graph.dims import Dim, Shape, Symbolic, depends_on_data, is_fixed
+from netfmt.graph.free_sizes import RunTimeSizes
 from netfmt.graph.rules import RuleBook
 from netfmt.model.tensors import Array, LazyTensor, Tensor, array_of
 
@@ -153,6 +154,9 @@ class OnnxWriter:
         self.inputs: dict[str, Value] = {}
         self.scope = ""
         self.result_shape: Shape = ()
+        self.sizes = RunTimeSizes[Value](
+            lambda x, axis: self.Gather(self.Shape(x), [axis]), {"//": self.Div, "min": self.Min, "max": self.Max}
+        )
         self._folder = ConstantFolder(opset)
         self._constants: dict[Hashable, Value] = {}
         self._folds: dict[Hashable, Sequence[Value]] = {}
@@ -235,26 +239,16 @@ class OnnxWriter:
         return self._constants[key]
 
     def _run_time_dim(self, dim: Symbolic) -> Value:
-        if dim == UNKNOWN:
-            raise UnsupportedError("it needs a size that depends on the data")
-        return self._batch if dim.factor == 1 else self._batch * dim.factor
-
-    @functools.cached_property
-    def _batch(self) -> Value:
-        """The batch size at run time, as a list of one."""
-        for value in self.inputs.values():
-            for axis, dim in enumerate(value.shape):
-                if isinstance(dim, Symbolic) and follows_batch(dim):
-                    size = self.Gather(self.Shape(value), [axis])
-                    return size if dim.factor == 1 else size / dim.factor
-        raise AssertionError("a program whose inputs do not tell the batch is pinned before it is written")
+        """A size as a list of one."""
+        value: Value = self.sizes.value_of(dim)
+        return value
 
     def size(self, x: Value, axis: int) -> Dim | Value:
         """The size of an axis, as something that an operator takes for a number."""
-        return self.Gather(self.Shape(x), axis) if x.shape[axis] == UNKNOWN else x.shape[axis]
+        return self.Gather(self.Shape(x), axis) if depends_on_data(x.shape[axis]) else x.shape[axis]
 
     def shape(self, x: Value) -> Shape | Value:
-        return self.Shape(x) if UNKNOWN in x.shape else x.shape
+        return self.Shape(x) if depends_on_data(*x.shape) else x.shape
 
     def cast(self, x: Value, dtype: DTypeLike) -> Value:
         """Integers that became float32 on the way come back from where they were, with no digit lost."""
@@ -285,9 +279,11 @@ class OnnxWriter:
 
 def _reshape_target(source: Shape, shape: Shape) -> list[Dim]:
     """Constant wherever ONNX's 0 (as it was) and -1 (the rest) can say it, which runtimes handle best."""
-    target = [0 if follows_batch(dim) and source[axis : axis + 1] == (dim,) else dim for axis, dim in enumerate(shape)]
+    target = [
+        0 if isinstance(dim, Symbolic) and source[axis : axis + 1] == (dim,) else dim for axis, dim in enumerate(shape)
+    ]
     if unsaid := [dim for dim in target if isinstance(dim, Symbolic)]:
-        target[target.index(UNKNOWN if UNKNOWN in unsaid else unsaid[-1])] = -1
+        target[target.index(max(reversed(unsaid), key=depends_on_data))] = -1
     return target
 
 

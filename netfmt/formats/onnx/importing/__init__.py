@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import onnx
 
-from netfmt.errors import GraphError, LimitError, UnsupportedError, UsageError, listed, warn
+from netfmt.errors import GraphError, LimitError, UnsupportedError, UsageError, listed, naming, warn
 from netfmt.formats.onnx.cutting import BATCH_NAME, batch_symbols, cut, shape_of
 from netfmt.formats.onnx.file import OnnxFile, opsets_of
 from netfmt.formats.onnx.importing.dtypes import checked, is_wide
@@ -17,30 +17,28 @@ from netfmt.formats.onnx.importing.translation import Translation
 from netfmt.formats.onnx.importing.values import Computed, Constant, Value, empty_value, tensor_value
 from netfmt.formats.onnx.tensors import dtype_of
 from netfmt.formats.options import ReadOptions
+from netfmt.graph.build.constants import folding_weights
 from netfmt.graph.dims import BATCH, Shape, SymbolicError, at_batch, is_fixed
 from netfmt.graph.program import Program
 from netfmt.graph.variable import Variable
 from netfmt.io.files import Source
-from netfmt.message.record import inference_model
-from netfmt.model.model import Model
+from netfmt.message.float32 import with_typed_ends
 from netfmt.model.outline import OutlineShape
 
-__all__ = ["RULES", "read"]
+__all__ = ["RULES", "read_program"]
 
 
-def read(sources: Sequence[Source], options: ReadOptions) -> Model:
+def read_program(sources: Sequence[Source], options: ReadOptions) -> Program:
     whole = OnnxFile.open(sources, options.weights)
     file = with_masks_as_where(cut(whole, options))
     opset, newest = opsets_of(file.proto.opset_import).get("", 1), onnx.defs.onnx_opset_version()
     if opset > newest:
         raise UnsupportedError(f"is of opset {opset}, and onnx {onnx.__version__} ends at {newest}. Upgrade onnx")
     shapes = input_shapes(file)
-    try:
-        model = inference_model(_program_at_any_batch(file, shapes, _declared_ranks(whole.proto.graph)))
-    except LimitError as error:
-        raise LimitError(f"{file.name}: {error}") from None
-    model.metadata = file.metadata
-    return model
+    with naming(file.name, LimitError), folding_weights():
+        program = _program_at_any_batch(file, shapes, _declared_ranks(whole.proto.graph))
+    program.metadata = file.metadata
+    return program
 
 
 def _declared_ranks(graph: onnx.GraphProto) -> dict[str, int]:
@@ -81,12 +79,12 @@ def _program(file: OnnxFile, shapes: dict[str, Shape], findings: Findings) -> Pr
     findings.dtypes.update(dtypes.values())
     findings.empty_inputs += [name for name in shapes if name not in inputs]
     leading = [value.shape[0] for value in inputs.values() if value.shape]
-    return Program(
+    program = Program(
         inputs={name: value.variable for name, value in inputs.items()},
         outputs={name: value.variable for name, value in outputs.items()},
         batch_size=int(leading[0]) if leading and all(map(is_fixed, shapes.values())) else 1,
-        dtypes={name: dtype for name, dtype in dtypes.items() if dtype != "float32"},
     )
+    return with_typed_ends(program, {name: dtype for name, dtype in dtypes.items() if dtype != "float32"})
 
 
 def input_shapes(file: OnnxFile) -> dict[str, Shape]:

@@ -8,7 +8,7 @@ import numpy as np
 from netfmt.errors import listed, warn
 from netfmt.formats.onnx.importing.dtypes import is_integer, is_wide
 from netfmt.formats.onnx.importing.values import Computed, Constant, Value
-from netfmt.graph.build.constants import EXACT_INTEGERS
+from netfmt.graph.dtypes import EXACT_INTEGERS
 
 _MULTIPLYING = {"BitShift", "CumProd", "Einsum", "Gemm", "MatMul", "Mul", "Pow", "ReduceProd", "ReduceSumSquare"}
 _LOCATING = {"ArgMax", "ArgMin"}

@@ -13,12 +13,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
+
 from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.importing.dtypes import DType, as_result
 from netfmt.formats.onnx.importing.findings import Findings
 from netfmt.formats.onnx.importing.values import Computed, Value, constant_value, empty_value, tensor_value
 from netfmt.graph.rules import Rule, RuleBook
-from netfmt.graph.variable import Variable
+from netfmt.graph.variable import Variable, cast
 
 RULES = imports = RuleBook()
 
@@ -81,9 +83,10 @@ def run_on_variables(rule: Rule, node: Node, ports: Sequence[str], attributes: d
         elif value is not None:
             arguments[port] = constant_value(value, f'input "{port}"')
     results = rule(*variables, arguments=arguments)
+    results = [cast(y, np.float32, lossless=True) for y in ([results] if isinstance(results, Variable) else results)]
     return [
         empty_value(y.shape, dtype) if 0 in y.shape else Computed(as_result(y, node.operator, dtype), dtype)
-        for y, dtype in zip([results] if isinstance(results, Variable) else results, node.output_dtypes)
+        for y, dtype in zip(results, node.output_dtypes)
     ]
 
 

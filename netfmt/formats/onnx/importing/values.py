@@ -12,7 +12,7 @@ from netfmt import functions as F
 from netfmt.errors import UnsupportedError
 from netfmt.graph.build.arithmetic import add, multiply
 from netfmt.graph.build.constants import constant, size_as_value
-from netfmt.graph.dims import BATCH, Shape, at_batch, fixed, is_fixed
+from netfmt.graph.dims import BATCH, Shape, at_batch, is_fixed, linear_form, require_fixed
 from netfmt.graph.variable import Variable
 from netfmt.model.tensors import Array, Tensor, array_of
 
@@ -46,6 +46,7 @@ class Constant:
     def of_sizes(cls, sizes: Any) -> "Constant":
         """An int64 tensor of one dimension, or of a list of them."""
         dims = np.array(sizes, object)
+        require_fixed(dim for dim in dims.flat if not linear_form(dim))
         return cls.linear(*(np.array(at_batch(dims.flat, batch), np.int64).reshape(dims.shape) for batch in (1, 2)))
 
     @classmethod
@@ -103,7 +104,7 @@ def ascii_name(name: str) -> str:
 
 
 def empty_value(shape: Shape, dtype: np.dtype[Any]) -> TensorValue:
-    return Constant(np.zeros(fixed(shape), dtype)) if is_fixed(shape) else Computed(F.constant(0, shape), dtype)
+    return Constant(np.zeros(require_fixed(shape), dtype)) if is_fixed(shape) else Computed(F.constant(0, shape), dtype)
 
 
 def tensor_value(value: Value, role: str = "an input") -> TensorValue:

@@ -5,7 +5,9 @@ import pytest
 
 import netfmt
 from netfmt.formats.mxnet.exporting import RULES
+from netfmt.graph.free_sizes import written_with_sizes_free
 from netfmt.graph.lowering import DECOMPOSITIONS, lower
+from netfmt.graph.operators import OPERATORS
 from netfmt.message.trace import trace
 from tests.support.function_cases.table import CASES, differences
 from tests.support.in_mxnet import run_all
@@ -45,7 +47,9 @@ def test_mxnet_agrees_with_onnx_runtime_at_another_batch_size(mxnet, tmp_path):
     jobs, random = {}, np.random.RandomState(0)
     for case in last_of_each_function(case for case in CASES if "x(B" in case.source and not case.is_random):
         model, operands = case.model(variable_batch=True), case.parts(B=3)[0]
-        if lower(trace(model), lambda call: call.type in RULES).has_variable_batch:
+        if written_with_sizes_free(
+            trace(model), lambda sized: lower(sized, lambda call: call.type in RULES)
+        ).has_variable_batch:
             jobs[str(case)] = model, {name: operands[int(name[1:])].values(random) for name in case.inputs}
     for call, result in run_all(mxnet, tmp_path, jobs).items():
         assert not isinstance(result, str), f"{call}: {result}"
@@ -64,4 +68,4 @@ def test_netfmt_reads_an_export_back(case, tmp_path):
 
 
 def test_the_cases_reach_every_rule():
-    assert {case.type for case in CASES} - REFUSED == {*RULES, *DECOMPOSITIONS}
+    assert {case.type for case in CASES} - REFUSED == {*RULES, *DECOMPOSITIONS} - OPERATORS.keys()

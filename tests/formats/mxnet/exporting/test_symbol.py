@@ -77,7 +77,7 @@ def test_an_input_that_no_output_needs_is_dropped_with_a_warning():
 def test_what_a_checkpoint_cannot_hold_is_named(tmp_path):
     model = inference_model(classifier())
     model.proto.optimizer.add(name="adam")
-    with pytest.warns(netfmt.NetfmtWarning, match='left out.*"adam"'):
+    with pytest.warns(netfmt.NetfmtWarning, match='no place for.*"adam"'):
         netfmt.save(tmp_path / "net-symbol.json", model)
 
 
@@ -104,5 +104,5 @@ def test_a_number_that_mxnet_cannot_parse_is_refused():
 
 
 def test_an_empty_output_is_refused():
-    with pytest.raises(netfmt.UnsupportedError, match='"y" is empty'):
+    with pytest.raises(netfmt.UnsupportedError, match="needs arrays that are not empty"):
         to_symbol(Program({}, {"y": F.linspace(0, 1, 0)}))

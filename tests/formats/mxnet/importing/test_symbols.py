@@ -105,7 +105,7 @@ def test_stored_shapes_follow_the_given_batch():
     ("shapes", "message"),
     [
         ({"date": (1, 2)}, 'Did you mean "data"'),
-        ({"data": (-1, -1)}, "-1 for the batch alone"),
+        ({"data": (-1, -1)}, "Check the input shapes"),
         ({"data": (0, 2)}, r"\(0, 2\)"),
         ({"data": (1, 5)}, r"needs \(3, 5\). Check the input shapes"),
     ],

@@ -62,7 +62,7 @@ def test_what_is_left_out_is_named(model, tmp_path):
     model.proto.optimizer.add(name="adam")
     model.solver_states["adam"] = {"W1": SolverState(3)}
     model.members["notes.txt"] = b"hello"
-    with pytest.warns(NetfmtWarning, match='solver state of "adam"; the training set-up of "adam".*"notes.txt"'):
+    with pytest.warns(NetfmtWarning, match='training set-up of "adam"; the solver state of "adam".*"notes.txt"'):
         netfmt.save(tmp_path / "m.onnx", model)
 
 

@@ -11,6 +11,7 @@ from netfmt.errors import NetfmtWarning, UnsupportedError, UsageError
 from netfmt.graph.dims import BATCH
 from netfmt.graph.program import Program
 from netfmt.graph.variable import Variable
+from netfmt.message.float32 import with_typed_ends
 from netfmt.runtime import Session
 from tests.support.onnx_running import checked, dimensions, exported, operators, random, result, weight
 
@@ -61,7 +62,7 @@ def test_the_batch_stays_symbolic_on_any_axis_and_in_multiples():
 
 def test_a_rule_that_needs_the_batch_size_fixes_it_and_warns():
     x = Variable((-1, 2))
-    with pytest.warns(NetfmtWarning, match="fixed at batch size 3: CumProd"):
+    with pytest.warns(NetfmtWarning, match="batch is fixed at 3: CumProd"):
         model = checked(Program({"x": x}, {"y": F.cumprod(x, axis=0)}, batch_size=3))
     assert result(model, np.full((3, 2), 2)).tolist() == [[2, 2], [4, 4], [8, 8]]
 
@@ -74,16 +75,18 @@ def test_a_batch_that_no_input_tells_is_the_saved_one():
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "int64", "float16", "float64"])
 def test_inputs_and_outputs_keep_their_types(dtype):
     x = Variable((-1,))
-    y = result(checked(Program({"x": x}, {"y": 1 - x}, dtypes={"x": dtype, "y": dtype})), np.array([0, 1], dtype))
+    y = result(
+        checked(with_typed_ends(Program({"x": x}, {"y": 1 - x}), {"x": dtype, "y": dtype})), np.array([0, 1], dtype)
+    )
     assert (y.dtype, y.tolist()) == (dtype, [1, 0])
 
 
 def test_indices_never_pass_through_float():
     x = Variable((-1, 2))
     indices = F.split(F.transpose(F.concatenate(x, x), (1, 0))[2:])[1]
-    program = Program({"x": x}, {"y": F.embed(indices, weight(5, 3))}, dtypes={"x": "int64"})
+    program = with_typed_ends(Program({"x": x}, {"y": F.embed(indices, weight(5, 3))}), {"x": "int64"})
     assert "Cast" not in operators(checked(program))
-    moved = checked(Program({"x": x}, {"y": indices}, dtypes={"x": "int64", "y": "int64"}))
+    moved = checked(with_typed_ends(Program({"x": x}, {"y": indices}), {"x": "int64", "y": "int64"}))
     assert result(moved, [[0, 2**40 + 1]]).tolist() == [2**40 + 1]
 
 
@@ -99,7 +102,7 @@ def test_weights_of_other_types_compute_as_float32(dtype, size):
 def test_types_that_are_not_real_numbers_are_refused():
     x = Variable((1,))
     with pytest.raises(UnsupportedError, match='"x" holds object'):
-        checked(Program({"x": x}, {"y": -x}, dtypes={"x": "object"}))
+        checked(with_typed_ends(Program({"x": x}, {"y": -x}), {"x": "object"}))
     with pytest.raises(UnsupportedError, match='"w" holds complex64'):
         exported(x, x + Variable.from_numpy_array(np.ones(1, np.complex64), name="w"))
 

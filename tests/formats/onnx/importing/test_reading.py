@@ -68,7 +68,8 @@ def test_names_dtypes_and_metadata_come_back(tmp_path):
     ports = {"ids": Input((B, 3), "int32"), "mask": Input((B, 3), "bool"), "unused": (B, 1)}
     case = graph("n = Not(mask) a = ArgMax<axis=1>(ids) y = Abs(ids)", outputs="n a y", **ports)
     helper.set_model_props(case.model, {"licence": "CC0"})
-    netfmt.save(tmp_path / "a.nnp", case.imported())
+    with pytest.warns(netfmt.NetfmtWarning, match='wide integers from the input "ids"'):
+        netfmt.save(tmp_path / "a.nnp", case.imported())
     netfmt.save(tmp_path / "a.onnx", netfmt.load(tmp_path / "a.nnp"))
     back = onnx.load(tmp_path / "a.onnx")
     types = {
@@ -157,8 +158,9 @@ def test_a_squeeze_that_needs_a_batch_of_one_fixes_it():
 def test_only_products_of_unbounded_integers_are_warned_of():
     ports = {"x": Input((B, 3), "int64"), "k": 1}
     graph("e = Equal(x, k) m = Cast<to=7>(e) c = CumSum(m, k) y = Mul(c, m)", **ports).imported()
-    with pytest.warns(netfmt.NetfmtWarning, match='past 16,777,216, which the products of "y"'):
+    with pytest.warns(netfmt.NetfmtWarning, match="past 16,777,216") as caught:
         graph("a = Add(x, k) y = Mul(a, a)", **ports).imported()
+    assert 'input "x"' in str(caught[-1].message)
 
 
 def test_the_batch_at_which_pooling_indices_round_is_given():

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from netfmt.errors import warn
 from netfmt.formats.mxnet.exporting.writer import KERNEL_RANK, LAYOUT_RANK, Sizes, SymbolWriter, Value, exports
-from netfmt.graph.arguments import OPEN
-from netfmt.graph.dims import Shape, fixed, size_of
-from netfmt.graph.lowering.parts import check_table
+from netfmt.graph.build.constants import check_table_size
+from netfmt.graph.dims import OPEN, Shape, is_fixed, require_fixed, size_of
 
 _RANDOM = "random numbers come from MXNet's generator, so they differ from nnabla's"
 
@@ -34,13 +34,13 @@ def constant(op: SymbolWriter, *, val: float, shape: Shape) -> Value:
 
 @exports("Rand", ignores="seed", limit="draws other numbers")
 def rand(op: SymbolWriter, *, low: float, high: float, shape: Shape) -> Value:
-    op.notes.append(_RANDOM)
+    warn(_RANDOM)
     return op("_random_uniform_like", op.full(shape, 0), low=low, high=high)
 
 
 @exports("Randn", ignores="seed", limit="draws other numbers")
 def randn(op: SymbolWriter, *, mu: float, sigma: float, shape: Shape) -> Value:
-    op.notes.append(_RANDOM)
+    warn(_RANDOM)
     return op("_random_normal_like", op.full(shape, 0), loc=0.0, scale=1.0) * sigma + mu
 
 
@@ -69,6 +69,16 @@ def split(op: SymbolWriter, x: Value, *, axis: int) -> list[Value]:
 @exports("Slice")
 def slice_(op: SymbolWriter, x: Value, *, start: Sizes, stop: Sizes, step: Sizes) -> Value:
     cuts = [axis for axis, size in enumerate(x.shape) if op.result[axis] != size or step[axis] < 0]
+    require_fixed((*start, *stop))
+    if any(step[axis] != 1 for axis in cuts) or len(cuts) > 1:
+        require_fixed(x.shape[axis] for axis in cuts if (start[axis], stop[axis], step[axis]) != (-1, OPEN, -1))
+    if len(cuts) == 1 and step[cuts[0]] == 1 and not is_fixed([x.shape[cuts[0]]]):
+        (axis,) = cuts
+        if stop[axis] != OPEN and op.result[axis] != stop[axis] - start[axis]:
+            require_fixed([x.shape[axis]])  # MXNet does not clip an end that lies past the axis
+        return op.slice_axis(
+            x, axis=axis, begin=start[axis], end=None if stop[axis] == OPEN else stop[axis], gives=op.result
+        )
     if x.ndim <= KERNEL_RANK and (len(cuts) > 1 or any(step[axis] != 1 for axis in cuts)):
         end = [stop[axis] if axis in cuts and stop[axis] != OPEN else None for axis in range(x.ndim)]
         return op.slice(x, begin=start, end=end, step=step, gives=op.result)
@@ -77,7 +87,7 @@ def slice_(op: SymbolWriter, x: Value, *, start: Sizes, stop: Sizes, step: Sizes
         if step[axis] == 1:
             x = x.cut(axis, start[axis], start[axis] + count)
         else:
-            check_table(count)
+            check_table_size(count)
             x = gather(op, x, op.table(start[axis] + step[axis] * np.arange(count)), axis=axis)
     return x
 
@@ -97,7 +107,7 @@ def padded(op: SymbolWriter, x: Value, widths: Sequence[int], mode: str = "const
                 rows = x.reshape((size_of(x.shape[:axis]), 1, size, size_of(x.shape[axis + 1 :])))
                 x = padded(op, rows, [*pair, 0, 0], mode, value).reshape(x.resized(axis, size + sum(pair)))
             else:
-                check_table(size + sum(pair))
+                check_table_size(size + sum(pair))
                 x = gather(op, x, op.table(np.pad(np.arange(size), pair, "reflect")), axis=axis)
     return x
 
@@ -147,6 +157,8 @@ def gather_nd(op: SymbolWriter, x: Value, indices: Value) -> Value:
     if indices.ndim == 1:
         indices = indices.reshape((*indices.shape, 1))
     if op.training:  # MXNet counts a negative index from the end on the way forward, but not on the way back
-        sizes = op.table(fixed(x.shape[: int(indices.shape[0])])).reshape((indices.shape[0], *[1] * (indices.ndim - 1)))
+        sizes = op.table(require_fixed(x.shape[: int(indices.shape[0])])).reshape(
+            (indices.shape[0], *[1] * (indices.ndim - 1))
+        )
         indices += op("_lesser_scalar", indices, scalar=0.0) * sizes
     return op.gather_nd(x, indices, gives=indices.shape[1:] + x.shape[int(indices.shape[0]) :])

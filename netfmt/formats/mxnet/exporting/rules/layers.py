@@ -6,7 +6,7 @@ from typing import Any
 from netfmt.errors import UnsupportedError
 from netfmt.formats.mxnet.exporting.rules.arrays import padded
 from netfmt.formats.mxnet.exporting.writer import Sizes, SymbolWriter, Value, exports
-from netfmt.graph.dims import Shape, fixed, size_of
+from netfmt.graph.dims import Shape, require_fixed, size_of
 
 _SPATIAL_LIMIT = "1 to 3 spatial axes"
 
@@ -51,7 +51,7 @@ def _convolved(op: SymbolWriter, operator: str, inputs: Sequence[Any], base_axis
     y = op(
         operator,
         *(op.Cast(operand, dtype="float64") if in_double else operand for operand in operands if operand),
-        kernel=fixed(weight.shape[2:]),
+        kernel=require_fixed(weight.shape[2:]),
         num_filter=int(op.result[base_axis]),
         no_bias=not bias,
         **geometry,
@@ -66,7 +66,7 @@ def convolution(
 ) -> Value:
     x, weight, bias = inputs
     # nnabla also counts a window that overhangs the padded input, if it is the only one.
-    spans = zip(fixed(x.shape[base_axis + 1 :]), fixed(weight.shape[2:]), pad, dilation)
+    spans = zip(require_fixed(x.shape[base_axis + 1 :]), require_fixed(weight.shape[2:]), pad, dilation)
     x = padded(op, x, [width for size, k, p, d in spans for width in (0, max(d * (k - 1) + 1 - size - 2 * p, 0))])
     geometry = {"pad": pad, "stride": stride, "dilate": dilation, "num_group": group}
     return _convolved(op, "Convolution", (x, weight, bias), base_axis, **geometry)

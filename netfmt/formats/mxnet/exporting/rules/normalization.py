@@ -4,13 +4,13 @@ from typing import Any
 
 from netfmt.errors import UnsupportedError
 from netfmt.formats.mxnet.exporting.writer import Sizes, SymbolWriter, Value, exports
-from netfmt.graph.dims import Dim, fixed, size_of
+from netfmt.graph.dims import Dim, require_fixed, size_of
 
 _ABSENT = "no_scale no_bias"  # an input that these switch off is None
 
 
 def _gamma_and_beta(op: SymbolWriter, gamma: Value | None, beta: Value | None, size: Dim) -> list[Value]:
-    shape = fixed([size])
+    shape = require_fixed([size])
     vectors = [x.flat() if x else op.full(shape, neutral) for x, neutral in ((gamma, 1), (beta, 0))]
     if any(x.shape != shape for x in vectors):
         raise UnsupportedError("MXNet's layer has a scale and a bias of another shape")

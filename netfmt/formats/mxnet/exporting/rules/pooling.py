@@ -10,8 +10,8 @@ from netfmt.formats.mxnet.exporting.rules.arrays import padded
 from netfmt.formats.mxnet.exporting.rules.layers import one_batch_axis
 from netfmt.formats.mxnet.exporting.rules.reductions import reduced
 from netfmt.formats.mxnet.exporting.writer import Sizes, SymbolWriter, Value, exports
-from netfmt.graph.dims import Shape, fixed
-from netfmt.graph.lowering.parts import check_table
+from netfmt.graph.build.constants import check_table_size
+from netfmt.graph.dims import Shape, require_fixed
 from netfmt.graph.resampling import interpolate_places
 
 _BORDER = "ignore_border"  # the shape of the result tells it
@@ -24,7 +24,7 @@ def _as_images(shape: Shape, spatial: int) -> Shape:
 
 def _overhangs(op: SymbolWriter, x: Value, kernel: Sizes, stride: Sizes, pad: Sizes) -> list[int]:
     """For each pooled axis, how far the last window reaches past the end of the data."""
-    sizes, counts = fixed(x.shape[-len(kernel) :]), fixed(op.result[-len(kernel) :])
+    sizes, counts = require_fixed(x.shape[-len(kernel) :]), require_fixed(op.result[-len(kernel) :])
     return [(count - 1) * s + k - p - size for size, count, k, s, p in zip(sizes, counts, kernel, stride, pad)]
 
 
@@ -65,8 +65,8 @@ def average_pooling(
 ) -> Value:
     if _is_regular(op, x, kernel, stride, pad):
         return _pooled(op, x, "avg", kernel, stride, pad, count_include_pad=including_pad)
-    sizes, counts = fixed(x.shape[-len(kernel) :]), fixed(op.result[-len(kernel) :])
-    check_table(*counts)
+    sizes, counts = require_fixed(x.shape[-len(kernel) :]), require_fixed(op.result[-len(kernel) :])
+    check_table_size(*counts)
     lengths = []
     for size, count, k, s, p in zip(sizes, counts, kernel, stride, pad):
         starts, margin = np.arange(count) * s - p, p * including_pad
@@ -103,7 +103,7 @@ def interpolate(
     half_pixel: bool,
     half_pixel_for_nn: bool,
 ) -> Value:
-    sizes = list(zip(fixed(x.shape[-len(output_size) :]), output_size))
+    sizes = list(zip(require_fixed(x.shape[-len(output_size) :]), output_size))
     if mode == "linear" and align_corners and not half_pixel and x.ndim == 4 and len(sizes) == 2:
         return op("_contrib_BilinearResize2D", x, height=output_size[0], width=output_size[1], gives=op.result)
     if mode == "nearest" and all(new % old == 0 for old, new in sizes):

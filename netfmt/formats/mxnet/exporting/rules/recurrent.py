@@ -4,7 +4,7 @@ from typing import Any
 
 from netfmt.formats.mxnet.exporting.writer import SymbolWriter, Value, exports
 from netfmt.formats.mxnet.operators import GATES
-from netfmt.graph.dims import fixed, size_of
+from netfmt.graph.dims import require_fixed, size_of
 
 _DROPOUT = {"ignores": "dropout training", "limit": "no dropout between layers, as on nnabla's CPU build"}
 
@@ -32,7 +32,7 @@ def _biases(op: SymbolWriter, bias: Value | None, mode: str, cells: int, hidden:
 
 def _fused(op: SymbolWriter, mode: str, inputs: tuple[Any, ...], layers: int, bidirectional: bool) -> list[Value]:
     x, *states, first, later, bias = inputs
-    directions, (hidden,) = 1 + bidirectional, fixed(states[0].shape[-1:])
+    directions, (hidden,) = 1 + bidirectional, require_fixed(states[0].shape[-1:])
     cells = layers * directions
     parts = _matrices(first, directions, hidden) + (_matrices(later, cells - directions, hidden) if layers > 1 else [])
     parts = [part.flat() for part in (*parts, _biases(op, bias, mode, cells, hidden))]

@@ -14,7 +14,7 @@ from netfmt.graph.build.arithmetic import add, divide, greater_equal, less, mult
 from netfmt.graph.build.constants import check_table_size, constant, positions
 from netfmt.graph.build.layout import along, concatenate, pad, reshape, slice_axis, split, squeeze, unsqueeze
 from netfmt.graph.build.ranking import largest, top_k
-from netfmt.graph.dims import fixed
+from netfmt.graph.dims import require_fixed
 from netfmt.graph.variable import Variable
 
 # Suppression takes a few functions for each box, and pooling a masked copy of the image for each region and bin.
@@ -32,7 +32,7 @@ def multibox_prior(
     steps: Floats = (-1, -1),
     offsets: Floats = (0.5, 0.5),
 ) -> Variable:
-    height, width = fixed(x.shape[2:])
+    height, width = require_fixed(x.shape[2:])
     roots = [math.sqrt(ratio) for ratio in ratios]
     pairs = [(size, roots[0]) for size in sizes] + [(sizes[0], root) for root in roots[1:]]
     check_table_size(4 * height * width * len(pairs))

@@ -7,7 +7,8 @@ from netfmt.formats.mxnet.importing.book import imports, one_of
 from netfmt.formats.mxnet.importing.dtypes import LOWEST
 from netfmt.graph.build.arithmetic import less, multiply, where
 from netfmt.graph.build.constants import constant, positions
-from netfmt.graph.build.layout import along, as_matrix, from_start, replaced, reshape
+from netfmt.graph.build.layout import along, as_matrix, reshape
+from netfmt.graph.shapes.checks import from_start, replaced
 from netfmt.graph.variable import Variable
 
 _OF_THE_LOSS = "grad_scale ignore_label use_ignore normalization out_grad smooth_alpha valid_thresh"

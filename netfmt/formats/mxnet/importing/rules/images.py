@@ -10,7 +10,7 @@ from netfmt.formats.mxnet.importing.rules.layers import deconvolution, pooling
 from netfmt.graph.build.arithmetic import matmul
 from netfmt.graph.build.constants import check_table_size, constant
 from netfmt.graph.build.layout import concatenate, move_axis, reshape
-from netfmt.graph.dims import fixed
+from netfmt.graph.dims import require_fixed
 from netfmt.graph.variable import Variable
 from netfmt.model.tensors import Array
 
@@ -23,7 +23,7 @@ def upsampling(
     one_of("multi_input_mode", multi_input_mode, "concat", "sum")
     if sample_type == "bilinear":  # a deconvolution with stored weights, which need not be bilinear at all
         (weight,) = others
-        kernel, pad, channels = fixed(weight.shape[2:]), (scale // 2,) * 2, int(x.shape[1])
+        kernel, pad, channels = require_fixed(weight.shape[2:]), (scale // 2,) * 2, int(x.shape[1])
         return deconvolution(x, weight, kernel=kernel, stride=(scale, scale), pad=pad, num_group=channels)
     parts = [F.unpooling(part, (int(x.shape[2] * scale // part.shape[2]),) * 2) for part in (x, *others)]
     return F.add_n(*parts) if others and multi_input_mode == "sum" else concatenate(parts, 1)
@@ -42,12 +42,12 @@ def bilinear_resize(
     align_corners: bool = True,
 ) -> Variable:
     if mode == "like" and like is not None:
-        sizes = fixed(like.shape[2:])
+        sizes = require_fixed(like.shape[2:])
     elif mode == "size" and scale_height is None:
         sizes = height, width
     else:
         sizes = tuple(
-            _resized(size, scale, mode) for size, scale in zip(fixed(x.shape[2:]), (scale_height, scale_width))
+            _resized(size, scale, mode) for size, scale in zip(require_fixed(x.shape[2:]), (scale_height, scale_width))
         )
     return F.interpolate(x, sizes, "linear", align_corners=align_corners, half_pixel=not align_corners)
 
@@ -67,7 +67,7 @@ def _resized(size: int, scale: float | None, mode: str) -> int:
 @imports("_contrib_AdaptiveAvgPooling2D")
 def adaptive_average_pooling(x: Variable, *, output_size: Ints = ()) -> Variable:
     sizes = output_size or (1,)
-    (height, width), (rows, columns) = fixed(x.shape[2:]), sizes * 2 if len(sizes) == 1 else sizes
+    (height, width), (rows, columns) = require_fixed(x.shape[2:]), sizes * 2 if len(sizes) == 1 else sizes
     if height % rows == width % columns == 0:
         kernel = height // rows, width // columns
         return pooling(x, kernel=kernel, stride=kernel, pool_type="avg")

@@ -7,8 +7,9 @@ from netfmt.formats.mxnet.importing.dtypes import as_type
 from netfmt.graph.build.arithmetic import clip, equal, less, remainder, subtract, truncate, where
 from netfmt.graph.build.constants import constant, positions, size_as_value
 from netfmt.graph.build.indexing import take_along
-from netfmt.graph.build.layout import along, expand, replaced, reshape, slice_axis, squeeze, unsqueeze
+from netfmt.graph.build.layout import along, expand, reshape, slice_axis, squeeze, unsqueeze
 from netfmt.graph.dims import Dim
+from netfmt.graph.shapes.checks import replaced
 from netfmt.graph.variable import Variable
 
 

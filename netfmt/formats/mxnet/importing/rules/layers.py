@@ -1,7 +1,6 @@
 """Rules for dense layers, convolution and pooling."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 
 from netfmt import functions as F
@@ -12,8 +11,8 @@ from netfmt.formats.mxnet.importing.dtypes import LOWEST
 from netfmt.formats.mxnet.importing.rules.elementwise import cube_root
 from netfmt.graph.build import windows
 from netfmt.graph.build.layout import as_matrix, move_axis, transpose
-from netfmt.graph.build.windows import Window
-from netfmt.graph.dims import fixed
+from netfmt.graph.dims import require_fixed
+from netfmt.graph.operators import Window
 from netfmt.graph.variable import Variable
 
 _CHANNELS_FIRST = (None, "NCW", "NCHW", "NCDHW")
@@ -42,7 +41,7 @@ def _windows(kernel: Ints, stride: Ints, dilate: Ints, pad: Ints) -> list[Window
 
 def _sizes_under(x: Variable, axes: Sequence[Window]) -> tuple[int, ...]:
     """The spatial sizes. nnabla would let a window overhang them, where MXNet does not."""
-    sizes = fixed(x.shape[2:])
+    sizes = require_fixed(x.shape[2:])
     if len(sizes) != len(axes) or any(window.count(size) < 1 for window, size in zip(axes, sizes)):
         raise ShapeError(f"its kernel does not fit an input of shape {x.shape}. Check the input shapes")
     return sizes
@@ -100,7 +99,7 @@ def deconvolution(
     one_of("layout", layout, *_CHANNELS_FIRST)
     axes = _windows(kernel, stride, dilate, pad)
     if any(target_shape):
-        sizes = zip(axes, fixed(x.shape[2:]), target_shape, strict=True)
+        sizes = zip(axes, require_fixed(x.shape[2:]), target_shape, strict=True)
         excess = [window.stride * (size - 1) + window.span - target for window, size, target in sizes]
         axes = _windows(kernel, stride, dilate, tuple((cut + 1) // 2 for cut in excess))
         adj = tuple(cut % 2 for cut in excess)
@@ -129,14 +128,15 @@ def pooling(
     if global_pool and pool_type == "avg":
         y = F.global_average_pooling(x) if x.ndim == 4 else F.mean(x, range(2, x.ndim), keepdims=True)
     elif global_pool:
-        y = _pooled(x, _windows(fixed(x.shape[2:]), (), (), ()), pool_type, p_value, True)
+        y = _pooled(x, _windows(require_fixed(x.shape[2:]), (), (), ()), pool_type, p_value, True)
     else:
         axes = _windows(kernel, stride, (), pad)
         if pooling_convention == "same":
-            axes = [w.reaching(size, math.ceil(size / w.stride)) for w, size in zip(axes, fixed(x.shape[2:]))]
+            axes = [dataclasses.replace(w, overhang=max(w.span - 1 - w.before - w.after, 0)) for w in axes]
         sizes = _sizes_under(x, axes)
         if pooling_convention == "full":
-            axes = [w.reaching(size, w.count(size + w.stride - 1)) for w, size in zip(axes, sizes)]
+            axes = [dataclasses.replace(w, overhang=w.stride - 1) for w in axes]
+        axes = [window.at(size) for window, size in zip(axes, sizes)]
         y = _pooled(x, axes, pool_type, p_value, count_include_pad is not False)
     return move_axis(y, 1, channel_axis)
 
@@ -157,7 +157,7 @@ def _pooled(x: Variable, axes: Sequence[Window], pool_type: str, p: int | None, 
 
 
 def _has_empty_window(x: Variable, axes: Sequence[Window], count_padding: bool) -> bool:
-    for window, size in zip(axes, fixed(x.shape[2:])):
+    for window, size in zip(axes, require_fixed(x.shape[2:])):
         last_start = (window.count(size) - 1) * window.stride - window.before
         if last_start >= size + window.after * count_padding or (window.before >= window.kernel and not count_padding):
             return True

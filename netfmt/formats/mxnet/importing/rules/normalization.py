@@ -4,7 +4,8 @@ from netfmt import functions as F
 from netfmt.errors import UnsupportedError
 from netfmt.formats.mxnet.importing.book import imports, one_of
 from netfmt.graph.build.images import local_response_norm
-from netfmt.graph.build.layout import along, from_start, reshape
+from netfmt.graph.build.layout import along, reshape
+from netfmt.graph.shapes.checks import from_start
 from netfmt.graph.variable import Variable
 
 _NO_STATISTICS = "its mean and variance cannot be outputs"

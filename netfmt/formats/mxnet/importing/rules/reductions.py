@@ -10,7 +10,8 @@ from netfmt.formats.mxnet.importing.dtypes import as_type, is_integer
 from netfmt.graph.build import ranking
 from netfmt.graph.build.arithmetic import equal
 from netfmt.graph.build.constants import positions
-from netfmt.graph.build.layout import along, from_start, reshape, unsqueeze, with_rank
+from netfmt.graph.build.layout import along, reshape, unsqueeze, with_rank
+from netfmt.graph.shapes.checks import from_start
 from netfmt.graph.variable import Variable
 
 Reduction = Callable[[Variable, Sequence[int], bool], Variable]

@@ -8,8 +8,9 @@ from netfmt.errors import ShapeError
 from netfmt.formats.mxnet.attributes import Bounds, Ints
 from netfmt.formats.mxnet.importing.book import imports, one_of
 from netfmt.graph.build import images, layout
-from netfmt.graph.build.layout import expand, from_start, replaced, reshape, slice_axis, unsqueeze
-from netfmt.graph.dims import Dim, Shape, fixed, size_of
+from netfmt.graph.build.layout import expand, reshape, slice_axis, unsqueeze
+from netfmt.graph.dims import Dim, Shape, require_fixed, size_of
+from netfmt.graph.shapes.checks import from_start, replaced
 from netfmt.graph.variable import Variable
 
 _COPY, _INFER, _COPY_REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4
@@ -76,7 +77,7 @@ def expand_dims(x: Variable, *, axis: int) -> Variable:
 
 @imports("squeeze", limit="with no axis it fixes the batch, since a batch of 1 would go too")
 def squeeze(x: Variable, *, axis: Ints | None = None) -> Variable:
-    axes = [at for at, dim in enumerate(fixed(x.shape)) if dim == 1] if axis is None else axis
+    axes = [at for at, dim in enumerate(require_fixed(x.shape)) if dim == 1] if axis is None else axis
     return layout.squeeze(x, axes) if len(axes) < x.ndim else reshape(x, (1,))
 
 

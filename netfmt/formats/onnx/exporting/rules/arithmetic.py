@@ -10,6 +10,7 @@ import numpy as np
 from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.exporting.steps import rounded_away
 from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
+from netfmt.graph.dtypes import DType
 
 _SAME_NAME = "Abs Ceil Cos Cosh Erf Exp Floor Identity IsInf IsNaN Log Sigmoid Sin Sinh Tan Tanh"
 _DIRECT = {name: name for name in _SAME_NAME.split()} | {
@@ -117,3 +118,8 @@ def bit_shift(op: OnnxWriter, x: Value, shift: Value, *, direction: str) -> Valu
     is_within = (shift > -1) & (shift < 8 * x.exact.dtype.itemsize)  # otherwise nnabla gives 0, and ONNX anything
     operands = (op.Where(is_within, value, 0).astype(np.uint64) for value in (x.astype(np.int64), shift))
     return op.BitShift(*operands, direction=direction).astype(x.exact.dtype)
+
+
+@exports("Cast", ignores="lossless")
+def cast(op: OnnxWriter, x: Value, *, dtype: DType) -> Value:
+    return x.astype(dtype)

@@ -6,8 +6,7 @@ import numpy as np
 
 from netfmt.formats.onnx.exporting.steps import END, filled, positions, stacked
 from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
-from netfmt.graph.arguments import OPEN
-from netfmt.graph.dims import Shape
+from netfmt.graph.dims import OPEN, Shape
 
 Sizes = tuple[int, ...]
 

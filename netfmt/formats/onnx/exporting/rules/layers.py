@@ -2,7 +2,7 @@
 
 from netfmt.formats.onnx.exporting.steps import flat, merged
 from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
-from netfmt.graph.dims import fixed, size_of
+from netfmt.graph.dims import require_fixed, size_of
 
 Sizes = tuple[int, ...]
 
@@ -32,8 +32,8 @@ def convolution(
     group: int,
 ) -> Value:
     """nnabla lets a lone window hang over the end of the padded input."""
-    spans = [(size - 1) * step + 1 for size, step in zip(fixed(weight.shape[2:]), dilation)]
-    ends = tuple(max(p, span - size - p) for p, span, size in zip(pad, spans, fixed(x.shape[base_axis + 1 :])))
+    spans = [(size - 1) * step + 1 for size, step in zip(require_fixed(weight.shape[2:]), dilation)]
+    ends = tuple(max(p, span - size - p) for p, span, size in zip(pad, spans, require_fixed(x.shape[base_axis + 1 :])))
     geometry = {"pads": pad + ends, "strides": stride, "dilations": dilation, "group": group}
     return _convolved(op, "Conv", x, weight, bias, base_axis, **geometry)
 
@@ -61,5 +61,5 @@ def _convolved(
 ) -> Value:
     """ONNX has exactly one batch axis, and nnabla has `base_axis` of them."""
     operands = merged(x, base_axis), weight, bias and flat(bias)
-    (y,) = op.several(op_type, 1, *operands, kernel_shape=fixed(weight.shape[2:]), **geometry)
+    (y,) = op.several(op_type, 1, *operands, kernel_shape=require_fixed(weight.shape[2:]), **geometry)
     return y if base_axis == 1 else y.reshape(op.result_shape)

@@ -4,7 +4,7 @@ import numpy as np
 
 from netfmt.formats.onnx.exporting.steps import flat, other_axes, reduced
 from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
-from netfmt.graph.dims import Shape, fixed, is_fixed, size_of
+from netfmt.graph.dims import Shape, is_fixed, require_fixed, size_of
 
 Axes = tuple[int, ...]
 
@@ -99,5 +99,5 @@ def _all_shaped(shape: Shape, *values: Value | None) -> bool:
 
 def _or_neutral(op: OnnxWriter, gamma: Value | None, beta: Value | None, shape: Shape) -> tuple[Value, Value]:
     """ONNX's operators need both."""
-    scale = gamma.reshape(shape) if gamma else op.constant(np.ones(fixed(shape)))
-    return scale, beta.reshape(shape) if beta else op.constant(np.zeros(fixed(shape)))
+    scale = gamma.reshape(shape) if gamma else op.constant(np.ones(require_fixed(shape)))
+    return scale, beta.reshape(shape) if beta else op.constant(np.zeros(require_fixed(shape)))

@@ -9,7 +9,7 @@ import numpy as np
 from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.exporting.steps import along, filled, flat, merged
 from netfmt.formats.onnx.exporting.writer import Node, OnnxWriter, Value, exports
-from netfmt.graph.dims import fixed, size_of
+from netfmt.graph.dims import require_fixed, size_of
 
 Sizes = tuple[int, ...]
 
@@ -28,7 +28,7 @@ class Windows:
     def between(cls, x: Value, y_shape: Any, kernel: Sizes, stride: Sizes, pad: Sizes) -> "Windows":
         if any(p >= k for p, k in zip(pad, kernel)):
             raise UnsupportedError("the padding is as wide as the kernel, so a window holds no input")
-        return cls(kernel, stride, pad, fixed(x.shape[-len(kernel) :]), fixed(y_shape[-len(kernel) :]))
+        return cls(kernel, stride, pad, require_fixed(x.shape[-len(kernel) :]), require_fixed(y_shape[-len(kernel) :]))
 
     @property
     def end_pad(self) -> Sizes:
@@ -84,7 +84,7 @@ def average_pooling(
     y = op.AveragePool(_as_images(x, len(kernel)), count_include_pad=int(counts_pad), **windows.attributes)
     for axis, size in enumerate(kernel):
         if counts_pad and windows.end_pad[axis] > pad[axis]:  # ONNX counted the overhang too, and nnabla does not
-            y *= (size / windows.widths(axis)).reshape(fixed(along(axis, len(kernel))))
+            y *= (size / windows.widths(axis)).reshape(require_fixed(along(axis, len(kernel))))
     return _restored(op, y, x, len(kernel))
 
 

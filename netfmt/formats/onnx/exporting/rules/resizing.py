@@ -11,7 +11,7 @@ import numpy as np
 
 from netfmt.formats.onnx.exporting.steps import along, merged
 from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
-from netfmt.graph.dims import Dim, fixed
+from netfmt.graph.dims import Dim, require_fixed
 from netfmt.graph.resampling import ROUNDINGS, cubic_taps, interpolate_places, linear_taps, resize_places
 from netfmt.model.tensors import Array
 
@@ -31,7 +31,7 @@ def interpolate(
 ) -> Value:
     places = {
         axis: interpolate_places(int(x.shape[axis]), new, mode, align_corners, half_pixel, half_pixel_for_nn)
-        for axis, new in enumerate(fixed(output_size), x.ndim - len(output_size))
+        for axis, new in enumerate(require_fixed(output_size), x.ndim - len(output_size))
     }
     return _nearest(op, x, places) if mode == "nearest" else _linear(op, x, places)
 
@@ -53,7 +53,7 @@ def onnx_resize(
     crops, places = coordinate_transformation_mode == "tf_crop_and_resize", {}
     for axis, (before, after) in enumerate(zip(x.shape, op.result_shape)):
         if scales[axis] != 1 if scales else before != after:  # nnabla leaves an axis alone at scale 1, cropped or not
-            size, new = fixed((before, after))
+            size, new = require_fixed((before, after))
             scale = scales[axis] if scales else new / size
             places[axis] = resize_places(coordinate_transformation_mode, size, new, scale, roi[axis :: x.ndim])
     if mode == "nearest":
@@ -62,7 +62,7 @@ def onnx_resize(
         y = _linear(op, x, places) if mode == "linear" else _cubic(op, x, places, cubic_coeff_a, exclude_outside)
     for axis, at in places.items() if crops else ():
         if (outside := (at < 0) | (at > int(x.shape[axis]) - 1)).any():
-            y = op.Where(outside.reshape(fixed(along(axis, x.ndim))), extrapolation_value, y)
+            y = op.Where(outside.reshape(require_fixed(along(axis, x.ndim))), extrapolation_value, y)
     return y
 
 
@@ -133,6 +133,6 @@ def _blended(
     y = x
     for axis, at in places.items():
         indices, weights = taps(at, int(x.shape[axis]))
-        weights = weights.reshape(len(weights), *fixed(along(axis, x.ndim)))
+        weights = weights.reshape(len(weights), *require_fixed(along(axis, x.ndim)))
         y = op.Sum(*(op.Gather(y, index.astype(int), axis=axis) * weight for index, weight in zip(indices, weights)))
     return y

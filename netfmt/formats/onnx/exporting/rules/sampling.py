@@ -11,7 +11,7 @@ import numpy as np
 from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.exporting.steps import cut, flat, merged, moved_last, rounded_away
 from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
-from netfmt.graph.dims import fixed, size_of
+from netfmt.graph.dims import require_fixed, size_of
 
 Sizes = tuple[int, ...]
 
@@ -24,7 +24,7 @@ def warp_by_grid(op: OnnxWriter, x: Value, grid: Value, *, mode: str, padding_mo
     if mode == "linear" and op.opset >= (16 if x.ndim == 4 else 20):
         return op.GridSample(x, grid, padding_mode=_PADDING_MODES[padding_mode], align_corners=int(align_corners))
     places = []
-    for axis, size in enumerate(fixed(x.shape[2:])):
+    for axis, size in enumerate(require_fixed(x.shape[2:])):
         at = op.Reshape(op.Gather(grid, x.ndim - 3 - axis, axis=-1), [0, -1]) + 1
         at = at * (size - 1) / 2 if align_corners else (at * size - 1) / 2
         if padding_mode == "reflect" and size > 1:
@@ -46,7 +46,7 @@ def _reflected(op: OnnxWriter, at: Value, low: float, span: int) -> Value:
 
 @exports("WarpByFlow")
 def warp_by_flow(op: OnnxWriter, x: Value, flow: Value) -> Value:
-    height, width = fixed(x.shape[2:])
+    height, width = require_fixed(x.shape[2:])
     places = moved_last(flow, [1]) + op.Concat(*_pixel_grid(op, height, width), axis=-1)
     grid = (places * 2 + 1) / [width, height] - 1
     return warp_by_grid(op, x, grid, mode="linear", padding_mode="repeat", align_corners=False)
@@ -89,7 +89,7 @@ def deformable_convolution(
     deformable_group: int,
 ) -> Value:
     """Samples the input under each tap of the kernel, then sums with a 1 x 1 Conv. Few runtimes have DeformConv."""
-    kernel, sizes, counts = (fixed(shape[-2:]) for shape in (weight.shape, x.shape, op.result_shape))
+    kernel, sizes, counts = (require_fixed(shape[-2:]) for shape in (weight.shape, x.shape, op.result_shape))
     taps, batch, channels = math.prod(kernel), size_of(x.shape[:base_axis]), int(x.shape[base_axis])
     if any((count - 1) * step >= size for count, step, size in zip(counts, stride, sizes)):
         raise UnsupportedError("with this much padding, nnabla reads past the end of the offsets")
@@ -122,7 +122,7 @@ def _pixels(op: OnnxWriter, images: Value, table: Value, places: Sequence[Value]
     """For whole-numbered places of shape (images, points) on each axis, (images, points, channels). Outside is 0."""
     row = op.Reshape(op.Range(0, op.size(images, 0), 1), [-1, 1])
     tests = []
-    for at, size in zip(places, fixed(images.shape[2:])):
+    for at, size in zip(places, require_fixed(images.shape[2:])):
         tests.append((at > -1) & (at < size))
         row = row * size + op.Where(tests[-1], at, 0).astype(np.int64)
     is_inside = op.Unsqueeze(functools.reduce(operator.and_, tests), axes=[2])

@@ -14,8 +14,9 @@ from netfmt.graph.build import images, layout
 from netfmt.graph.build.arithmetic import add, less_equal, multiply, where
 from netfmt.graph.build.constants import check_table_size, constant, known_number, positions, size_as_value
 from netfmt.graph.build.indexing import take
-from netfmt.graph.build.layout import along, from_start, slice_axis
-from netfmt.graph.dims import BATCH, Dim, Symbolic, SymbolicError, at_batch, fixed, is_fixed
+from netfmt.graph.build.layout import along, slice_axis
+from netfmt.graph.dims import BATCH, Dim, Symbolic, SymbolicError, at_batch, is_fixed, require_fixed
+from netfmt.graph.shapes.checks import from_start, replaced
 from netfmt.graph.variable import Variable
 from netfmt.model.tensors import Array
 
@@ -86,8 +87,8 @@ def expand(x: Variable, *, shape: Sequence[Dim]) -> Variable:
 def tile(x: Variable, *, repeats: Sequence[Dim]) -> Variable:
     for axis, count in enumerate(repeats):
         if isinstance(count, Symbolic):
-            copies = layout.expand(layout.unsqueeze(x, [axis]), layout.replaced(x.shape, axis, count, x.shape[axis]))
-            x = layout.reshape(copies, layout.replaced(x.shape, axis, count * x.shape[axis]))
+            copies = layout.expand(layout.unsqueeze(x, [axis]), replaced(x.shape, axis, count, x.shape[axis]))
+            x = layout.reshape(copies, replaced(x.shape, axis, count * x.shape[axis]))
     rest = [1 if isinstance(count, Symbolic) else count for count in repeats]
     return F.tile(x, rest) if set(rest) - {1} else x
 
@@ -103,7 +104,7 @@ def pad(
     value: float = 0.0,
 ) -> Variable:
     widths = [(0, 0)] * x.ndim
-    for axis, before, after in zip(axes or range(x.ndim), fixed(pads), fixed(pads[len(pads) // 2 :])):
+    for axis, before, after in zip(axes or range(x.ndim), require_fixed(pads), require_fixed(pads[len(pads) // 2 :])):
         widths[from_start(axis, x.ndim)] = before, after
     if mode == "wrap":
         x = layout.pad(x, [(min(before, 0), min(after, 0)) for before, after in widths])

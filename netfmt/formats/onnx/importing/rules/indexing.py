@@ -12,7 +12,8 @@ from netfmt.graph.build import ranking
 from netfmt.graph.build.arithmetic import equal, less, logical_or, subtract, truncate, where
 from netfmt.graph.build.constants import constant, positions
 from netfmt.graph.build.indexing import take, take_along
-from netfmt.graph.build.layout import along, concatenate, expand, from_start, move_axis, reshape, split, unsqueeze
+from netfmt.graph.build.layout import along, concatenate, expand, move_axis, reshape, split, unsqueeze
+from netfmt.graph.shapes.checks import from_start
 from netfmt.graph.variable import Variable
 
 

@@ -8,7 +8,8 @@ from netfmt.formats.onnx.importing.node import imports
 from netfmt.graph.build.arithmetic import add, multiply, where
 from netfmt.graph.build.constants import constant
 from netfmt.graph.build.images import local_response_norm
-from netfmt.graph.build.layout import along, expand, from_start, reshape, unsqueeze, with_rank
+from netfmt.graph.build.layout import along, expand, reshape, unsqueeze, with_rank
+from netfmt.graph.shapes.checks import from_start
 from netfmt.graph.variable import Variable
 
 

@@ -13,7 +13,7 @@ from netfmt.graph.build.indexing import take
 from netfmt.graph.build.layout import along, reshape
 from netfmt.graph.build.ranking import largest, smallest
 from netfmt.graph.build.windows import convolution
-from netfmt.graph.dims import fixed
+from netfmt.graph.dims import require_fixed
 from netfmt.graph.variable import Variable
 
 _INTEGERS = "to and from integers of 8 bits or more"
@@ -93,7 +93,7 @@ def conv_integer(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Variable:
-    windows = windows_over(x, fixed(weight.shape[2:]), strides, dilations, pads, auto_pad)
+    windows = windows_over(x, require_fixed(weight.shape[2:]), strides, dilations, pads, auto_pad)
     return convolution(_centred(x, x_zero, 1), _centred(weight, weight_zero, 0), None, windows, group)
 
 
@@ -108,7 +108,7 @@ def qlinear_conv(
     strides: Sequence[int] = (),
 ) -> Variable:
     x, x_scale, x_zero, weight, weight_scale, weight_zero, y_scale, y_zero, *bias = inputs
-    windows = windows_over(x, fixed(weight.shape[2:]), strides, dilations, pads, auto_pad)
+    windows = windows_over(x, require_fixed(weight.shape[2:]), strides, dilations, pads, auto_pad)
     sums = convolution(_centred(x, x_zero, 1), _centred(weight, weight_zero, 0), next(iter(bias), None), windows, group)
     factor = divide(multiply(x_scale, _spread(weight_scale, sums, 1)), y_scale)
     return _saturated(multiply(sums, factor), y_zero, node)

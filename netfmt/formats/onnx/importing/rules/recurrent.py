@@ -15,7 +15,7 @@ from netfmt.graph.build.arithmetic import where
 from netfmt.graph.build.constants import constant, known_values
 from netfmt.graph.build.layout import along, move_axis, reshape, slice_axis, split_evenly, squeeze, stack, transpose
 from netfmt.graph.build.recurrent import Gate
-from netfmt.graph.dims import fixed
+from netfmt.graph.dims import require_fixed
 from netfmt.graph.variable import Variable
 
 Activation = Callable[[Variable], Variable]
@@ -120,7 +120,7 @@ def recurrent(
     if input_forget:
         raise UnsupportedError("input_forget=1 is not supported")
     x, kind, backward = move_axis(x, layout, 0), node.operator, choice("direction", direction, _BACKWARD)
-    directions, rows, hidden = fixed(recurrence.shape)
+    directions, rows, hidden = require_fixed(recurrence.shape)
     biases = split_evenly(bias or constant(np.zeros((directions, 2 * rows))), 1, 2)
     gates = Gate(weight, recurrence, *biases).split(rows // hidden)
     zeros = F.constant(0, (directions, x.shape[1], hidden))

@@ -8,8 +8,9 @@ import numpy as np
 
 from netfmt import functions as F
 from netfmt.formats.onnx.importing.node import imports, only
-from netfmt.graph.build.layout import from_start, reshape, squeeze
+from netfmt.graph.build.layout import reshape, squeeze
 from netfmt.graph.build.ranking import largest, smallest
+from netfmt.graph.shapes.checks import from_start
 from netfmt.graph.variable import Variable
 
 Reduction = Callable[[Variable, Sequence[int], bool], Variable]

@@ -14,8 +14,9 @@ from netfmt.formats.onnx.importing.node import Node, choice, imports
 from netfmt.graph.build.arithmetic import matmul, where
 from netfmt.graph.build.constants import check_table_size, constant
 from netfmt.graph.build.indexing import take
-from netfmt.graph.build.layout import along, from_start, move_axis
+from netfmt.graph.build.layout import along, move_axis
 from netfmt.graph.dims import Dim
+from netfmt.graph.shapes.checks import from_start
 from netfmt.graph.variable import Variable
 from netfmt.model.tensors import Array
 

@@ -14,10 +14,11 @@ from netfmt.formats.onnx.importing.node import Node, choice, imports
 from netfmt.formats.onnx.importing.rules.resizing import cubic_pieces
 from netfmt.formats.onnx.importing.rules.windows import windows_over
 from netfmt.graph.build import images
+from netfmt.graph.build import windows as windows_kit
 from netfmt.graph.build.arithmetic import add, matmul, multiply, round_to_even
 from netfmt.graph.build.constants import check_table_size, constant
 from netfmt.graph.build.layout import concatenate, move_axis, reshape, split_evenly, unsqueeze
-from netfmt.graph.dims import Dim, fixed, size_of
+from netfmt.graph.dims import Dim, require_fixed, size_of
 from netfmt.graph.variable import Variable
 
 _MODES = {"linear": "linear", "bilinear": "linear", "nearest": "nearest", "cubic": "cubic", "bicubic": "cubic"}
@@ -31,7 +32,7 @@ def grid_sample(
     padding = choice("padding_mode", padding_mode, {"zeros": "zero", "border": "repeat", "reflection": "reflect"})
     if x.ndim not in (4, 5) or (mode == "cubic" and (padding != "zero" or x.ndim != 4)):
         raise UnsupportedError(f"{mode} sampling of {x.ndim - 2} axes with {padding_mode} padding is not supported")
-    sizes = np.array(fixed(x.shape[:1:-1]))
+    sizes = np.array(require_fixed(x.shape[:1:-1]))
     if align_corners and 1 in sizes and (mode, padding) not in (("linear", "zero"), ("linear", "repeat")):
         raise UnsupportedError("align_corners on an axis of size 1 is not supported")
     warp = functools.partial(F.warp_by_grid, x, padding_mode=padding, align_corners=bool(align_corners))
@@ -60,7 +61,7 @@ def grid_sample(
 @imports("AffineGrid")
 def affine_grid(theta: Variable, *, size: Sequence[Dim], align_corners: int = 0) -> Variable:
     """nnabla's own AffineGrid gives NaN on an axis of size 1."""
-    sizes = fixed(size[2:])
+    sizes = require_fixed(size[2:])
     check_table_size(4 * math.prod(sizes))
     ticks = [np.linspace(-1, 1, n) * (1 if align_corners else (n - 1) / n) for n in sizes]
     points = np.stack([*np.meshgrid(*ticks, indexing="ij")[::-1], np.ones(sizes)]).reshape(len(sizes) + 1, -1)
@@ -84,9 +85,9 @@ def deform_conv(
     """Samples what each tap of the kernel reads, and weighs the samples in a 1 x 1 convolution."""
     if x.ndim != 4:
         raise UnsupportedError("it must have 2 spatial axes")
-    kernel, sizes, places = fixed(weight.shape[2:]), fixed(x.shape[2:]), offset.shape[2:]
+    kernel, sizes, places = require_fixed(weight.shape[2:]), require_fixed(x.shape[2:]), offset.shape[2:]
     windows, taps = windows_over(x, kernel, strides, dilations, pads, "NOTSET"), math.prod(kernel)
-    rows, columns = (window.taps(size).T for window, size in zip(windows, sizes))
+    rows, columns = (windows_kit.taps(window, size).d.T for window, size in zip(windows, sizes))
     regular = np.stack(np.broadcast_arrays(rows[:, None, :, None], columns[None, :, None, :]), axis=2)
     at = add(reshape(offset, (-1, taps, 2, *places)), constant(regular.reshape(taps, 2, *regular.shape[3:])))
     grid = F.flip(multiply(move_axis(at, 2, -1) + 0.5, constant(2 / np.array(sizes))) - 1, -1)

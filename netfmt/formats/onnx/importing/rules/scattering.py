@@ -7,10 +7,11 @@ from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.importing.node import choice, imports
 from netfmt.graph.build import ranking
 from netfmt.graph.build.arithmetic import add, equal, remainder, where
-from netfmt.graph.build.constants import EXACT_INTEGERS, check_table_size, constant, positions, size_as_value
+from netfmt.graph.build.constants import check_table_size, constant, positions, size_as_value
 from netfmt.graph.build.indexing import coordinates, scatter
 from netfmt.graph.build.layout import along, concatenate, expand, move_axis, reshape, unsqueeze
-from netfmt.graph.dims import fixed, size_of
+from netfmt.graph.dims import require_fixed, size_of
+from netfmt.graph.dtypes import EXACT_INTEGERS
 from netfmt.graph.variable import Variable
 
 _REDUCTIONS = "reduction none, add, mul, max or min"
@@ -58,7 +59,7 @@ def _scatter_reducing(x: Variable, places: Variable, updates: Variable, reductio
     """Sets every update beside every row of `x`, and reduces over those that belong there."""
     neutral = choice("reduction", reduction, {"mul": 1.0, "max": -math.inf, "min": math.inf})
     depth, count = int(places.shape[0]), size_of(places.shape[1:])
-    rows, width = fixed([size_of(x.shape[:depth]), size_of(x.shape[depth:])])
+    rows, width = require_fixed([size_of(x.shape[:depth]), size_of(x.shape[depth:])])
     if rows > EXACT_INTEGERS:
         raise UnsupportedError(f"float32 cannot number {rows:,} places")
     check_table_size(int(count) * rows * width)

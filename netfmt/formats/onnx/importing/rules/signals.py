@@ -8,8 +8,10 @@ from netfmt.formats.onnx.importing.node import Node, imports, only
 from netfmt.graph.build.arithmetic import matmul, multiply
 from netfmt.graph.build.constants import check_table_size, constant
 from netfmt.graph.build.indexing import take
-from netfmt.graph.build.layout import from_start, move_axis, reshape, unsqueeze
-from netfmt.graph.build.windows import Window
+from netfmt.graph.build.layout import move_axis, reshape, unsqueeze
+from netfmt.graph.build.windows import taps
+from netfmt.graph.operators import Window
+from netfmt.graph.shapes.checks import from_start
 from netfmt.graph.variable import Variable
 
 
@@ -29,7 +31,7 @@ def stft(
 ) -> Variable:
     signal = unsqueeze(signal, [2]) if signal.ndim == 2 else signal
     length = only(frame_length) or int(window.size if window else signal.shape[1])
-    frames = take(signal, constant(Window(length, only(frame_step)).taps(int(signal.shape[1]))), 1)
+    frames = take(signal, taps(Window(length, only(frame_step)), signal.shape[1]), 1)
     return _transformed(multiply(frames, unsqueeze(window, [1])) if window else frames, length, False, bool(onesided))
 
 

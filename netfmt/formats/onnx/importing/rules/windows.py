@@ -11,11 +11,13 @@ from netfmt.errors import ShapeError, UnsupportedError
 from netfmt.formats.onnx.importing.node import Node, choice, imports
 from netfmt.graph.build import ranking
 from netfmt.graph.build.arithmetic import add
-from netfmt.graph.build.constants import EXACT_INTEGERS, check_table_size, constant, positions
+from netfmt.graph.build.constants import check_table_size, constant, positions
 from netfmt.graph.build.indexing import scatter, take
 from netfmt.graph.build.layout import pad, reshape
-from netfmt.graph.build.windows import Window, average_pool, convolution, deconvolution, max_pool, sum_pool
-from netfmt.graph.dims import at_batch, fixed, is_fixed, size_of
+from netfmt.graph.build.windows import average_pool, convolution, deconvolution, margins, max_pool, sum_pool
+from netfmt.graph.dims import at_batch, is_fixed, require_fixed, size_of
+from netfmt.graph.dtypes import EXACT_INTEGERS
+from netfmt.graph.operators import Window
 from netfmt.graph.variable import Variable
 from netfmt.model.tensors import Array
 
@@ -41,14 +43,10 @@ def windows_over(
     is_same = choice("auto_pad", auto_pad, {"NOTSET": False, "VALID": False, "SAME_UPPER": True, "SAME_LOWER": True})
     declared = _declared(kernel, strides, dilations, pads if auto_pad == "NOTSET" else ())
     windows = []
-    for window, size in zip(declared, fixed(x.shape[2:]), strict=True):
+    for window, size in zip(declared, require_fixed(x.shape[2:]), strict=True):
         if is_same:
-            total = (-(-size // window.stride) - 1) * window.stride + window.span - size
-            window = _shared(window, max(total, 0), more_after=auto_pad == "SAME_UPPER")
-        elif ceil_mode:
-            count = -(-(size + sum(window.margins) - window.span) // window.stride) + 1
-            starts_in_padding = (count - 1) * window.stride >= size + window.before
-            window = window.reaching(size, count - starts_in_padding)
+            window = dataclasses.replace(window, same="upper" if auto_pad == "SAME_UPPER" else "lower")
+        window = (window.in_ceil_mode() if ceil_mode and not is_same else window).at(size)
         if window.count(size) < 1:
             raise ShapeError(f"a kernel that spans {window.span} does not fit an axis of size {size}")
         windows.append(window)
@@ -67,7 +65,7 @@ def conv(
     pads: Sizes = (),
     strides: Sizes = (),
 ) -> Variable:
-    windows = windows_over(x, fixed(weight.shape[2:]), strides, dilations, pads, auto_pad)
+    windows = windows_over(x, require_fixed(weight.shape[2:]), strides, dilations, pads, auto_pad)
     return convolution(x, weight, bias, windows, group)
 
 
@@ -85,8 +83,8 @@ def conv_transpose(
     pads: Sizes = (),
     strides: Sizes = (),
 ) -> Variable:
-    sizes = fixed(x.shape[2:])
-    windows = _declared(fixed(weight.shape[2:]), strides, dilations, pads if auto_pad == "NOTSET" else ())
+    sizes = require_fixed(x.shape[2:])
+    windows = _declared(require_fixed(weight.shape[2:]), strides, dilations, pads if auto_pad == "NOTSET" else ())
     for axis, (window, size, extra) in enumerate(zip(windows, sizes, output_padding or [0] * len(sizes), strict=True)):
         if output_shape or auto_pad.startswith("SAME"):
             wanted = output_shape[axis - len(sizes)] if output_shape else size * window.stride
@@ -158,7 +156,7 @@ def global_average_pool(x: Variable) -> Variable:
 
 @imports("GlobalMaxPool")
 def global_max_pool(x: Variable) -> Variable:
-    return max_pool(x, [Window(size) for size in fixed(x.shape[2:])])
+    return max_pool(x, [Window(size) for size in require_fixed(x.shape[2:])])
 
 
 @imports("GlobalLpPool")
@@ -177,7 +175,7 @@ def max_unpool(
     strides: Sizes = (),
 ) -> Variable:
     windows = _declared(kernel_shape, strides, (), pads)
-    sizes = [(size - 1) * w.stride + w.span - sum(w.margins) for w, size in zip(windows, x.shape[2:], strict=True)]
+    sizes = [(size - 1) * w.stride + w.span - w.before - w.after for w, size in zip(windows, x.shape[2:], strict=True)]
     shape = (*x.shape[:2], *sizes)
     if output_shape and tuple(output_shape) != shape:
         raise UnsupportedError("runtimes disagree on what its indices mean beside another output_shape")
@@ -190,7 +188,7 @@ def col2im(
 ) -> Variable:
     """A deconvolution whose kernels each put one row of the columns in its place."""
     windows = _declared(block_shape, strides, dilations, pads)
-    taps, counts = math.prod(block_shape), [w.count(size) for w, size in zip(windows, image_shape, strict=True)]
+    taps, counts = math.prod(block_shape), [int(w.count(size)) for w, size in zip(windows, image_shape, strict=True)]
     check_table_size(taps * taps)
     windows = [
         dataclasses.replace(w, after=(count - 1) * w.stride + w.span - w.before - size)
@@ -203,18 +201,18 @@ def col2im(
 
 def _indices_of_maxima(x: Variable, windows: Sequence[Window], storage_order: int, node: Node) -> Variable:
     """Positions in the whole of `x`, as (batch, channels, places)."""
-    sizes = fixed(x.shape[2:])
+    sizes = require_fixed(x.shape[2:])
     area = math.prod(sizes)
-    (count,) = fixed(at_batch([x.size], 1))
+    (count,) = require_fixed(at_batch([x.size], 1))
     if count > EXACT_INTEGERS:
         raise UnsupportedError(f"float32 cannot number {count:,} places")
     if not is_fixed(x.shape):
         node.findings.exact_batches.append(EXACT_INTEGERS // count)
-    check_table_size(math.prod(w.count(size) * w.kernel for w, size in zip(windows, sizes)))
+    check_table_size(math.prod(int(w.count(size)) * w.kernel for w, size in zip(windows, sizes)))
 
     def read(numbers: Array) -> Array:
         """What each place of the kernel reads, as (places, taps). Padding reads `area`."""
-        numbers = np.pad(numbers, [w.margins for w in windows], constant_values=area)
+        numbers = np.pad(numbers, [require_fixed(pair) for pair in margins(x, windows)], constant_values=area)
         views = np.lib.stride_tricks.sliding_window_view(numbers, [w.span for w in windows])
         steps = [w.stride for w in windows] + [w.dilation for w in windows]
         return views[tuple(slice(None, None, step) for step in steps)].reshape(-1, math.prod(w.kernel for w in windows))
