@@ -2,7 +2,7 @@
 
 A function computes in the one dtype of its operands, and gives that dtype. A comparison gives it too, as 0 and 1. On
 integers, Div2 and Mean round toward zero, Mod2 heeds `fmod`, and an overflow wraps. Indices and conditions may have any
-dtype. Indices that a function makes are float32, as in nnabla: graph/operators.py has the ones that give int64.
+dtype. Indices that a function makes are float32, as in nnabla: graph/operators/ has the ones that give int64.
 """
 
 from collections.abc import Mapping, Sequence

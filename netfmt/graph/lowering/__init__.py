@@ -7,6 +7,8 @@ from netfmt.graph.dims import SymbolicError, depends_on_data
 from netfmt.graph.dtypes import EXACT_INTEGERS, is_wide_integer
 from netfmt.graph.lowering import (  # noqa: F401 - importing a family adds its rules
     arrays,
+    control,
+    detection,
     einsum,
     elementwise,
     indexing,
@@ -15,6 +17,7 @@ from netfmt.graph.lowering import (  # noqa: F401 - importing a family adds its 
     normalization,
     operators,
     quantization,
+    random,
     resizing,
     sampling,
     signals,

@@ -1,6 +1,7 @@
 """A rule for each MXNet operator, by family."""
 
 from netfmt.formats.mxnet.importing.rules import (  # noqa: F401 - importing a family registers its rules
+    control,
     detection,
     elementwise,
     heads,
@@ -9,8 +10,10 @@ from netfmt.formats.mxnet.importing.rules import (  # noqa: F401 - importing a f
     layers,
     matrices,
     normalization,
+    quantization,
     recurrent,
     reductions,
+    regions,
     shapes,
     sources,
 )

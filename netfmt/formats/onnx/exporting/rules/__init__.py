@@ -4,6 +4,7 @@ from netfmt.formats.onnx.exporting.rules import (  # noqa: F401 - importing them
     activations,
     arithmetic,
     arrays,
+    control,
     detection,
     indexing,
     layers,

@@ -1,0 +1,1 @@
+"""Rules that pool or sample regions of an image."""

@@ -1,0 +1,1 @@
+"""Suppression of boxes, and pooling over regions."""
