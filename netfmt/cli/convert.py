@@ -1,9 +1,9 @@
 """Convert a model or a folder of models, and check the result.
 
 The last name is the target, and its ending gives the format: .nnp .nntxt
-.prototxt .protobuf .h5 .onnx -symbol.json .params .nd .safetensors .npz.
-The exit status is 1 if the result differs from the source, and then nothing
-is written.
+.prototxt .protobuf .h5 .onnx -symbol.json .params .nd .py (PyTorch) .nnb
+.nnb.h .safetensors .npz. The exit status is 1 if the result differs from the
+source, and then nothing is written.
 """
 
 import argparse
@@ -29,8 +29,9 @@ MISMATCH = 1
 FAILURE = 2
 # Flags that `convert` takes under the same name.
 _PASSED_ON = (
-    *("input_shapes", "epoch", "executor", "network", "batch_size", "inputs", "outputs", "init", "opset"),
+    *("executor", "network", "batch_size", "inputs", "outputs", "init", "opset"),
     *("rename", "strip_prefix", "dtype", "deploy", "metadata", "check", "reference", "dry_run"),
+    *("optimize", "tolerance", "api_level", "quantize", "keep_float", "nnb_settings"),
 )
 
 
@@ -57,18 +58,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--dtype", choices=("float16", "float32"), help="cast the floating-point weights")
     add("--deploy", action="store_true", help="drop training networks, set-up and solver state")
     add("--metadata", action=flags.Pairs, metavar="KEY=VALUE", help="attach a string (repeatable)")
+    add("--optimize", action="store_true", help="fold constants and BatchNorm, and drop layers that do nothing")
+    add = parser.add_argument_group("for .nnb").add_argument
+    add("--api-level", type=flags.count, metavar="N", help="the highest API level that the board's runtime has")
+    add("--quantize", choices=("fixed16", "fixed8"), help="compute in fixed point")
+    add("--calibration", action="append", default=[], metavar="NAME=FILE.npy", help="samples for --quantize")
+    add("--keep-float", type=flags.names, action="extend", default=[], metavar="A,B", help="layers to leave in float")
+    add("--nnb-settings", metavar="FILE.yaml", help="the settings file of nnabla's converter")
     add = parser.add_argument_group("the check").add_argument
     flags.add_inputs(add)
     add("--reference", action="append", default=[], metavar="PYTHON", help="an interpreter with nnabla or MXNet")
+    add("--tolerance", type=float, metavar="X", help="the error to allow, as a share of the values (default: 1e-3)")
     add("--no-check", dest="check", action="store_false", help="skip the check")
     add = parser.add_argument_group("folders").add_argument
-    add("--to", metavar="FORMAT", help="onnx, nnp, mxnet, safetensors or any other ending")
+    add("--to", metavar="FORMAT", help="onnx, nnp, mxnet, torch, nnb or any other ending")
     add("--jobs", type=flags.count, metavar="N", help="models to convert at once (default: one for each processor)")
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    options = {name: getattr(arguments, name) for name in _PASSED_ON}
-    options["sample"] = read_inputs(arguments.arrays)
+    options = {name: getattr(arguments, name) for name in _PASSED_ON} | flags.reading(arguments)
+    options |= {"sample": read_inputs(arguments.arrays), "calibration": read_inputs(arguments.calibration)}
     if len(arguments.files) == 1 and os.path.isdir(arguments.files[0]):
         return _convert_folder(arguments, options)
     if arguments.jobs is not None:

@@ -39,6 +39,10 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     add_files(parser)
     add_input_shapes(parser)
     add_epoch(parser)
+    add = parser.add_argument
+    add("--plugin", action="append", metavar="FILE.py", help="your rules for MXNet's custom operators (repeatable)")
+    add("--pair-by-order", action="store_true", help="pair an MXNet graph's weights with the arrays by their order")
+    add("--encoding", metavar="NAME", help="the encoding of text that is not UTF-8, such as cp932 for Shift-JIS")
 
 
 def add_selection(add: Callable[..., Any]) -> None:
@@ -63,7 +67,8 @@ def add_inputs(add: Callable[..., Any]) -> None:
 
 def reading(arguments: argparse.Namespace) -> dict[str, Any]:
     """What `add_reading` gathered, as keywords for `load` and the reports."""
-    return {"input_shapes": arguments.input_shapes, "epoch": arguments.epoch}
+    given = {name: value for name in ("plugin", "pair_by_order", "encoding") if (value := getattr(arguments, name))}
+    return {"input_shapes": arguments.input_shapes, "epoch": arguments.epoch, **given}
 
 
 class Pairs(argparse.Action):

@@ -1,4 +1,7 @@
-"""Converts one model."""
+"""Converts one model: read it, change it, write it out of sight, check it, and publish it.
+
+nnabla to nnabla, and anything to weights, goes from message to message. All else goes through a Program.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,10 +9,11 @@ from pathlib import Path
 
 from numpy.typing import ArrayLike
 
-from netfmt.api import save
+from netfmt.conversion import writing
+from netfmt.conversion.changes import Renaming
 from netfmt.conversion.checking.check import Check, check_conversion
 from netfmt.conversion.checking.sides import Job
-from netfmt.conversion.source import new_names, read_program, read_source
+from netfmt.conversion.source import SourceModel, read_message, read_program
 from netfmt.conversion.staging import publish, staging
 from netfmt.errors import (
     GraphError,
@@ -19,31 +23,30 @@ from netfmt.errors import (
     UsageError,
     listed,
     naming,
+    on_command_line,
+    option,
     rewording,
     warn,
 )
 from netfmt.formats.left_out import IN_A_PROGRAM, warn_of_losses
 from netfmt.formats.mxnet.checkpoint import warn_of_later_epoch
-from netfmt.formats.options import WriteOptions
-from netfmt.formats.reading import Files, InputShapes, Reading
-from netfmt.formats.registry import FOREIGN_GRAPHS, MXNET, SUFFIXES, WEIGHTS_ONLY, suffix_of
-from netfmt.formats.validation import as_arrays, as_count, as_path, as_selection, as_strings, wrong
-from netfmt.graph.dims import size_text
-from netfmt.graph.program import Program, with_parameters
-from netfmt.graph.variable import Variable
+from netfmt.formats.options import Port, WriteOptions
+from netfmt.formats.reading import Files, InputShapes, Plugins, Reading
+from netfmt.formats.registry import SUFFIXES, Format, suffix_of
+from netfmt.formats.validation import (
+    as_arrays,
+    as_count,
+    as_names,
+    as_path,
+    as_selection,
+    as_strings,
+    as_tolerance,
+    wrong,
+)
 from netfmt.io.files import PathLike
 from netfmt.message import editing
 from netfmt.message.selection import Selection
 from netfmt.model.model import Model
-
-
-@dataclass(frozen=True)
-class Port:
-    """An input or an output. A free size in `shape` is its expression, such as "batch" or "(height + 1) // 2"."""
-
-    name: str
-    shape: tuple[int | str, ...]
-    dtype: str
 
 
 @dataclass
@@ -55,7 +58,7 @@ class Conversion:
         check: what was compared, or None if the check was skipped.
         renamed: the old and new name of each weight that changed.
         unsupported: after a dry run, every node that cannot be converted.
-        inputs: those of the result, in its own order.
+        inputs: those of the result as it was written, in its own order.
         outputs: likewise.
     """
 
@@ -90,6 +93,16 @@ def convert(
     reference: PathLike | Sequence[PathLike] = (),
     dry_run: bool = False,
     progress: Callable[[int, int], None] | None = None,
+    optimize: bool = False,
+    tolerance: float | None = None,
+    plugin: Plugins = (),
+    pair_by_order: bool = False,
+    encoding: str | None = None,
+    api_level: int | None = None,
+    quantize: str | None = None,
+    calibration: Mapping[str, ArrayLike] | None = None,
+    keep_float: Sequence[str] = (),
+    nnb_settings: PathLike | None = None,
 ) -> Conversion:
     """Convert `source` to the format that `target` names. The target appears only if the check passes.
 
@@ -107,69 +120,78 @@ def convert(
         reference: interpreters that have nnabla or MXNet, for the check to run.
         dry_run: write nothing, and list what is unsupported instead of raising.
         progress: called with the number of steps done and their total.
+        optimize: fold constants and BatchNorm into their neighbours, and drop layers that do nothing.
+        tolerance: the error that the check allows, as a share of the values. By default, 1e-3.
+        plugin: Python files with your rules for MXNet's custom operators.
+        pair_by_order: pair an MXNet graph's weights with the arrays by their order, where the names differ.
+        encoding: that of the text in an archive, where it is not UTF-8.
+        api_level: for .nnb, the highest API level that the board's runtime has.
+        quantize: for .nnb, "fixed16" or "fixed8".
+        calibration: samples of each input, from which `quantize` chooses its fraction bits.
+        keep_float: layers that `quantize` leaves in float.
+        nnb_settings: a settings file of nnabla's converter.
     """
     target = as_path("the target", target)
     suffix = suffix_of(str(target))
+    to = SUFFIXES[suffix]
+    holds_network = suffix in to.graph_endings
     selection = as_selection(executor, network, batch_size, init=init)
-    replacements, sample = as_strings("rename", rename), as_arrays("sample", sample)
-    report = progress or (lambda done, total: None)
     if not isinstance(strip_prefix, str):
         raise wrong("strip_prefix", "a string", strip_prefix)
-    if dtype == "float16" and suffix == "-symbol.json":
-        raise UsageError(f"{target}: netfmt writes MXNet graphs in float32. float16 is for the other formats")
-    if not check and (sample or reference):
-        raise UsageError("-i and --reference are for the check, so they cannot go with --no-check")
-    reading = Reading.of(source, input_shapes=input_shapes, inputs=inputs, outputs=outputs)
-    reading = reading.changed(needs_graph=suffix in FOREIGN_GRAPHS)
-    written_epoch = as_count("the epoch", epoch or 0) if suffix == "-symbol.json" else 0
-    if reading.format is MXNET or suffix != "-symbol.json":
+    renaming = Renaming(as_strings("rename", rename), strip_prefix)
+    changes = _Changes(renaming, as_strings("metadata", metadata), deploy)
+    sample, tolerance = as_arrays("sample", sample), as_tolerance(tolerance)
+    if not check and (sample or reference or tolerance is not None):
+        raise UsageError(f"inputs, a reference and a tolerance are for the check, so they cannot go with {_no_check()}")
+    if dtype == "float16" and holds_network and not to.stores_float16:
+        raise UsageError(f"{target}: netfmt writes {to.title} graphs in float32. float16 is for the other formats")
+    if optimize and not holds_network:
+        raise UsageError(f"{target}: holds weights alone, so there is no network for {option('optimize')}")
+    if opset is not None and "opset" not in to.options:
+        raise UsageError(f"{target}: only an ONNX file has an opset")
+    board_options = {
+        "api_level": None if api_level is None else as_count("the API level", api_level, 1),
+        "quantize": quantize,
+        "calibration": as_arrays("calibration", calibration) or None,
+        "keep_float": as_names("keep_float", keep_float) or None,
+        "nnb_settings": None if nnb_settings is None else as_path("nnb_settings", nnb_settings),
+    }
+    writes_epoch = holds_network and "epoch" in to.options
+    options = WriteOptions(
+        durable=False,
+        opset=opset,
+        epoch=as_count("the epoch", epoch or 0) if writes_epoch else 0,
+        training=to.keeps_training,
+        format_options=to.own_options(str(target), board_options),
+    )
+    reading = Reading.of(
+        source,
+        input_shapes=input_shapes,
+        inputs=inputs,
+        outputs=outputs,
+        plugin=plugin,
+        pair_by_order=pair_by_order,
+        encoding=encoding,
+    ).changed(needs_graph=holds_network and (to.is_foreign or optimize), training=to.keeps_training)
+    if "epoch" in reading.format.options or not writes_epoch:
         reading = reading.at_epoch(epoch)
 
-    result = Conversion()
-    if given_weights := reading.options.weights:
-        result.renamed = new_names(given_weights, replacements, strip_prefix)
-        reading = reading.changed(weights=editing.renamed_tensors(given_weights, result.renamed))
-    options = WriteOptions(durable=False, opset=opset, epoch=written_epoch)
-    if opset is not None and "opset" not in SUFFIXES[suffix].options:
-        raise UsageError(f"{target}: only an ONNX file has an opset")
-    program = model = None
+    report = progress or (lambda done, total: None)
+    result = Conversion(renamed=renaming.names)
     try:
-        if suffix not in FOREIGN_GRAPHS:
-            reading, model, selection = read_source(reading, selection, suffix)
-        elif not reading.is_foreign:
-            model = reading.uncut().model()
-        if model is not None:
-            if not given_weights:
-                result.renamed = new_names(model.parameters, replacements, strip_prefix)
-                model = editing.renamed(model, result.renamed) if result.renamed else model
-            model.metadata |= as_strings("metadata", metadata)
-            if init and suffix not in FOREIGN_GRAPHS:
-                model = editing.selected(model, Selection(selection.executor, selection.network, init=True))
-            model = editing.deployed(model) if deploy else model
-            if suffix in WEIGHTS_ONLY and not (model.parameters or model.solver_states):
-                raise UsageError(f"{reading.name}: holds no weights to write to {target}. The last name is the target")
-            if (len(reading.sources) > 1 or given_weights) and suffix not in FOREIGN_GRAPHS:
-                _require_fit(model, result if dry_run else None)
-        if suffix in FOREIGN_GRAPHS:
-            reading, program = read_program(reading, selection, model)
-            if model is None and not given_weights:
-                names = result.renamed = new_names(
-                    [x.name for x in program.parameters if x.name], replacements, strip_prefix
-                )
-                program = with_parameters(program, lambda name, tensor: (names.get(name, name), tensor))
-            program.metadata |= as_strings("metadata", metadata)
+        reading = renaming.of_given_weights(reading)
+        if holds_network and (to.is_foreign or optimize or (reading.is_foreign and reading.holds_graph())):
+            origin = _program_to_write(reading, selection, to, changes)
+        else:
+            origin = _message_to_write(reading, selection, target, changes, dry_run)
         report(1, 3)
         with staging(target, dry_run=dry_run) as path:
-            if program is not None:
-                with naming(reading.name):
-                    staged = _write_program(path, program, dtype, replace(options, selection=selection, source=model))
-                warn_of_losses(model or Model(), suffix, IN_A_PROGRAM)
-            else:
-                assert model is not None
-                staged = _write_model(path, model, selection, dtype)
+            staged = _write(path, origin, dtype, options, optimize)
             report(2, 3)
             if check and not dry_run:
-                job = Job(reading, model, program, selection, path, staged, dtype)
+                job = Job(
+                    origin.reading, origin.model, origin.program, origin.selection, path, staged, dtype, tolerance
+                )
                 result.check = check_conversion(job, sample, reference)
             if not dry_run:
                 result.files = publish(staged, target)
@@ -177,50 +199,78 @@ def convert(
         if not (dry_run and error.nodes):
             raise
         result.unsupported = error.nodes
+        return result
     except GraphError as error:  # found while writing, but the source's fault
         with rewording(lambda message: message.replace(f"{target}: ", f"{reading.name}: ", 1)):
             raise error
     except MismatchError as error:
         raise MismatchError(f"{target} was not written: {error}") from None
-    if program is not None:
-        result.inputs, result.outputs = _ports(program.inputs), _ports(program.outputs)
-    if result.files and suffix == "-symbol.json":
-        warn_of_later_epoch(target, written_epoch)
+    result.inputs, result.outputs = list(options.interface.inputs.values()), list(options.interface.outputs.values())
+    if result.files and writes_epoch:
+        warn_of_later_epoch(target, options.epoch)
     return result
 
 
-def _ports(variables: Mapping[str, Variable]) -> list[Port]:
-    return [
-        Port(name, tuple(dim if isinstance(dim, int) else size_text(dim) for dim in x.shape), x.dtype.name)
-        for name, x in variables.items()
-    ]
+@dataclass(frozen=True)
+class _Changes:
+    renaming: Renaming
+    metadata: dict[str, str]
+    deploy: bool
+
+    def made_to(self, model: Model) -> Model:
+        model = self.renaming.of_model(model)
+        model.metadata |= self.metadata
+        return editing.deployed(model) if self.deploy else model
 
 
-def _write_program(path: Path, program: Program, dtype: str | None, options: WriteOptions) -> list[Path]:
-    suffix = suffix_of(path.name)
-    if dtype:
-        program = with_parameters(program, lambda name, tensor: (name, editing.cast_floats(name, tensor, dtype)))
-    files = SUFFIXES[suffix].spoke.write_program(path, suffix, program, options)
-    if dtype == "float16" and suffix == ".onnx":
-        from netfmt.conversion.float16 import store_as_float16
+def _no_check() -> str:
+    return "--no-check" if on_command_line.get() else "check=False"
 
-        return store_as_float16(path, {x.name for x in program.parameters})
+
+def _message_to_write(
+    reading: Reading, selection: Selection, target: Path, changes: _Changes, dry_run: bool
+) -> SourceModel:
+    suffix = suffix_of(target.name)
+    origin = read_message(reading, selection, suffix)
+    assert origin.model is not None
+    model = origin.model
+    if selection.init:
+        model = editing.selected(model, replace(origin.selection, batch_size=None))
+    model = changes.made_to(model)
+    if suffix in SUFFIXES[suffix].weights_endings and not (model.parameters or model.solver_states):
+        raise UsageError(f"{reading.name}: holds no weights to write to {target}. The last name is the target")
+    if len(reading.sources) > 1 or reading.options.weights:
+        _require_fit(model, is_preview=dry_run and bool(changes.renaming.names))
+    return replace(origin, model=model)
+
+
+def _program_to_write(reading: Reading, selection: Selection, to: Format, changes: _Changes) -> SourceModel:
+    model = None if reading.is_foreign else changes.made_to(reading.uncut().model())
+    origin = read_program(reading, selection, model, fixes_batch=to.is_foreign)
+    assert origin.program is not None
+    program = changes.renaming.of_program(origin.program)
+    program.metadata |= changes.metadata
+    return replace(origin, program=program)
+
+
+def _write(path: Path, origin: SourceModel, dtype: str | None, options: WriteOptions, optimize: bool) -> list[Path]:
+    options = replace(options, selection=origin.selection, source=origin.model)
+    program, suffix = origin.program, suffix_of(path.name)
+    if program is None:
+        assert origin.model is not None
+        return writing.write_message(path, origin.model, dtype, options)
+    with naming(origin.reading.name):
+        if optimize:
+            from netfmt.graph import passes
+
+            program = passes.optimize(program)
+        files = writing.write_program(path, program, dtype, options)
+    if origin.model is not None and not options.training:  # a target that trains says itself what it leaves out
+        warn_of_losses(origin.model, suffix if SUFFIXES[suffix].is_foreign else f"rebuilt {suffix}", IN_A_PROGRAM)
     return files
 
 
-def _write_model(path: Path, model: Model, selection: Selection, dtype: str | None) -> list[Path]:
-    return save(
-        path,
-        editing.cast(model, dtype) if dtype else model,
-        durable=False,
-        executor=selection.executor,
-        network=selection.network,
-        batch_size=selection.batch_size,
-        init=selection.init,
-    )
-
-
-def _require_fit(model: Model, preview: Conversion | None) -> None:
+def _require_fit(model: Model, *, is_preview: bool) -> None:
     """Weights that were given with a graph must fit it. A preview of new names is most needed when they do not."""
     if not model.proto.network or not model.parameters:
         return
@@ -228,6 +278,6 @@ def _require_fit(model: Model, preview: Conversion | None) -> None:
         if unused := editing.require_weights(model):
             warn(f"no network uses the weights {listed(unused)}")
     except GraphError as error:
-        if preview is None or not preview.renamed:
+        if not is_preview:
             raise
         warn(f"the conversion would fail: {error}")

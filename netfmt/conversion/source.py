@@ -1,48 +1,66 @@
-"""Reads the model to convert: weights alone, a part of a network, or a fixed batch at another size."""
+"""Reads the model to convert: as nnabla's message, as weights alone, or as a Program."""
 
-import collections
 import dataclasses
-from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
-from netfmt.errors import GraphError, NetfmtError, UsageError, collecting_warnings, listed, warn
+from netfmt.errors import GraphError, NetfmtError, UsageError, collecting_warnings, option, warn
 from netfmt.formats.mxnet.arrays import read_arrays
 from netfmt.formats.mxnet.checkpoint import checkpoint_of
 from netfmt.formats.reading import Reading
 from netfmt.formats.registry import MXNET, SUFFIXES, WEIGHTS_ONLY
 from netfmt.graph.dims import require_fixed
-from netfmt.graph.program import Program
+from netfmt.graph.program import Program, fix_batch
 from netfmt.message.selection import Selection
 from netfmt.message.trace import trace
 from netfmt.model.model import Model
 
 
-def read_source(reading: Reading, selection: Selection, suffix: str) -> tuple[Reading, Model, Selection]:
-    """The model for a `suffix` file, with the reading that gave it and the selection that is still to be made."""
+@dataclass(frozen=True)
+class SourceModel:
+    """What a conversion starts from.
+
+    Attributes:
+        reading: the files, with any input shapes that the batch size called for.
+        selection: what is still to be picked from `model`.
+        model: the message or the weights. A network in another format has none.
+        program: the network, unless the conversion goes from message to message.
+    """
+
+    reading: Reading
+    selection: Selection
+    model: Model | None
+    program: Program | None = None
+
+
+def read_message(reading: Reading, selection: Selection, suffix: str) -> SourceModel:
+    """The model for a `suffix` file that takes nnabla's message, or weights, with nothing translated."""
     if suffix in WEIGHTS_ONLY and selection.batch_size:
         raise UsageError(f"a {suffix} file holds weights alone, so it has no batch size")
     if suffix in WEIGHTS_ONLY and reading.is_foreign:
-        return reading, _weights_of(reading, selection, suffix), selection
+        return SourceModel(reading, selection, _weights_of(reading, selection, suffix))
     model = reading.model(selection)
+    # A cut has picked its network already.
     if selection.batch_size and not reading.options.input_shapes and _has_fixed_batch(model):
-        saved = dataclasses.replace(_remaining(selection, reading), batch_size=None)
+        saved = Selection() if reading.is_cut else dataclasses.replace(selection, batch_size=None)
         reading = _rebatched(reading, trace(model, saved), selection)
         model = reading.model(selection)
-    return reading, model, _remaining(selection, reading)
+    return SourceModel(reading, Selection(batch_size=selection.batch_size) if reading.is_cut else selection, model)
 
 
-def read_program(reading: Reading, selection: Selection, model: Model | None) -> tuple[Reading, Program]:
-    """The network for a target that takes a Program, with the reading that gave it. `model` is an nnabla file's."""
-    if selection.batch_size and not reading.options.input_shapes and (model is None or _has_fixed_batch(model)):
+def read_program(reading: Reading, selection: Selection, model: Model | None, *, fixes_batch: bool) -> SourceModel:
+    """`model` is an nnabla file's uncut content. Without `fixes_batch`, a batch size is only the default one."""
+    size, any_batch = selection.batch_size, dataclasses.replace(selection, batch_size=None)
+    if size and not reading.options.input_shapes and (model is None or _has_fixed_batch(model)):
         with collecting_warnings():
-            program = reading.program(dataclasses.replace(selection, batch_size=None), model)
+            program = reading.program(any_batch, model)
         if not program.has_variable_batch:
             reading = _rebatched(reading, program, selection)
-    return reading, reading.program(selection, model)
-
-
-def _remaining(selection: Selection, reading: Reading) -> Selection:
-    """Cutting an nnabla file has picked its network already."""
-    return Selection(batch_size=selection.batch_size) if reading.is_cut and not reading.is_foreign else selection
+    program = reading.program(selection if model is not None and fixes_batch else any_batch, model)
+    if size and program.has_variable_batch:
+        program = fix_batch(program, size) if fixes_batch else dataclasses.replace(program, batch_size=size)
+    elif size and model is None and not any(x.shape[:1] == (size,) for x in program.inputs.values()):
+        raise UsageError(f"{reading.name}: {option('input_shapes')} leaves no variable batch to set to {size}")
+    return SourceModel(reading, selection, model, program)
 
 
 def _weights_of(reading: Reading, selection: Selection, suffix: str) -> Model:
@@ -74,7 +92,7 @@ def _rebatched(reading: Reading, program: Program, selection: Selection) -> Read
         return reading
     refusal = f"{reading.name}: the batch is fixed, and cannot be set to {size}"
     if len(old_sizes) != 1 or None in old_sizes:
-        raise UsageError(f"{refusal}: the inputs share no first axis. --input-shape gives each another shape")
+        raise UsageError(f"{refusal}: the inputs share no first axis. {option('input_shapes')} gives each a shape")
     new_shapes = {name: (size, *shape[1:]) for name, shape in shapes.items()}
     reading = reading.changed(input_shapes=new_shapes)
     try:
@@ -86,23 +104,3 @@ def _rebatched(reading: Reading, program: Program, selection: Selection) -> Read
             raise GraphError(f'{refusal}: output "{name}" would go from shape {before.shape} to {after.shape}')
     warn(f"{reading.name}: the batch was fixed at {old_sizes.pop()}, so axis 0 of every input is set to {size}")
     return reading
-
-
-def new_names(names: Collection[str], replacements: Mapping[str, str], prefix: str) -> dict[str, str]:
-    """The names that change when `prefix` is stripped and then each replacement is made in turn.
-
-    A replacement whose old text is a whole name changes that name alone. Any other applies wherever it occurs.
-    """
-    if prefix and not any(name.startswith(prefix) for name in names):
-        raise UsageError(f'no weight starts with "{prefix}". The weights are {listed(names)}')
-    renamed = {name: name.removeprefix(prefix) for name in names}
-    for old, new in replacements.items():
-        current = renamed.values()
-        if not old or not any(old in name for name in current):
-            raise UsageError(f'no weight has "{old}" in its name. The weights are {listed(current)}')
-        whole = old in current
-        renamed = {key: name if whole and name != old else name.replace(old, new) for key, name in renamed.items()}
-    for name, count in collections.Counter(renamed.values()).items():
-        if count > 1 or not name:
-            raise UsageError(f'{listed(key for key in renamed if renamed[key] == name)} would be named "{name}"')
-    return {old: new for old, new in renamed.items() if old != new}

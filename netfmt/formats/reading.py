@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, Any
 
 from netfmt import limits
-from netfmt.errors import UsageError, listed, naming, unknown_name
+from netfmt.errors import UsageError, collecting_warnings, listed, naming, unknown_name
 from netfmt.formats.layer_names import value_names
 from netfmt.formats.options import ReadOptions
 from netfmt.formats.registry import MXNET, NNP, Format, format_of
-from netfmt.formats.validation import as_count, as_names, as_path, as_shapes
+from netfmt.formats.validation import as_count, as_encoding, as_names, as_path, as_paths, as_shapes
 from netfmt.graph.dims import Dim
 from netfmt.io.files import PathLike, Source
 from netfmt.message.selection import Selection
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 File = PathLike | IO[bytes]
 Files = File | Sequence[File]
+Plugins = PathLike | Sequence[PathLike] | None
 InputShapes = Mapping[str, Sequence[Dim | str]] | None
 
 
@@ -49,14 +50,19 @@ class Reading:
         outputs: Sequence[str] = (),
         epoch: int | None = None,
         mmap: bool = False,
+        plugin: Plugins = (),
+        pair_by_order: bool = False,
+        encoding: str | None = None,
     ) -> "Reading":
         """Open the files, given the arguments of `load`."""
-        reading = cls._opened(source, ReadOptions(as_shapes(input_shapes), mmap=mmap)).at_epoch(epoch)
+        options = ReadOptions(as_shapes(input_shapes), mmap=mmap, encoding=as_encoding(encoding))
+        keywords = {"plugin": as_paths("a plugin", plugin) or None, "pair_by_order": pair_by_order or None}
+        reading = cls._opened(source, options, keywords).at_epoch(epoch)
         starts, ends = as_names("inputs", inputs), as_names("outputs", outputs)
         return reading.changed(inputs=reading.values(starts), outputs=reading.values(ends))
 
     @classmethod
-    def _opened(cls, source: Files, options: ReadOptions) -> "Reading":
+    def _opened(cls, source: Files, options: ReadOptions, keywords: Mapping[str, Any]) -> "Reading":
         groups: dict[Format, list[Source]] = {}
         for file in files_in(source):
             if isinstance(file, str):
@@ -66,8 +72,8 @@ class Reading:
         if not groups:
             raise UsageError("the list of files is empty")
         if len(groups) == 1:
-            return cls(*groups.popitem(), options)
-        as_given = ReadOptions(mmap=options.mmap)
+            return cls(*groups.popitem(), options)._with_format_options(keywords)
+        as_given = ReadOptions(mmap=options.mmap, encoding=options.encoding)
         outlines = {each: each.spoke.describe(sources, as_given) for each, sources in groups.items()}
         with_graph = [each for each, outline in outlines.items() if outline.graphs]
         if len(with_graph) > 1:
@@ -77,7 +83,10 @@ class Reading:
         for each, outline in outlines.items():
             if each != main:
                 weights.absorb(outline.tensors)
-        return cls(main, groups[main], dataclasses.replace(options, weights=weights))
+        return cls(main, groups[main], dataclasses.replace(options, weights=weights))._with_format_options(keywords)
+
+    def _with_format_options(self, keywords: Mapping[str, Any]) -> "Reading":
+        return self.changed(format_options=self.format.own_options(self.name, keywords))
 
     @property
     def name(self) -> str:
@@ -92,6 +101,13 @@ class Reading:
     def is_cut(self) -> bool:
         """Whether the network gets other inputs, outputs or input shapes than its own."""
         return bool(self.options.input_shapes or self.options.inputs or self.options.outputs)
+
+    def holds_graph(self) -> bool:
+        """Whether the files hold a network, and not weights alone."""
+        if not self.format.weights_endings:
+            return True
+        with collecting_warnings():
+            return bool(self.outline().graphs)
 
     def changed(self, **options: Any) -> "Reading":
         return dataclasses.replace(self, options=dataclasses.replace(self.options, **options))

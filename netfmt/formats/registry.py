@@ -1,12 +1,12 @@
 """One record for each format. A file is known by its content to read it, and by its name to write it."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from netfmt.errors import FormatError, UsageError, unknown_name
+from netfmt.errors import FormatError, UsageError, option, unknown_name
 from netfmt.formats.options import ReadOptions, WriteOptions
 from netfmt.io.files import Destination, Source
 from netfmt.model.model import Model
@@ -47,8 +47,11 @@ class Format:
         graph_endings: the endings of its files that hold a network. The first is the usual one.
         weights_endings: those of its files that hold tensors alone.
         is_foreign: whether its networks are translated to and from a Program, where nnabla's message is kept as it is.
-        options: the keywords of `save` and `convert` that are for this format alone.
+        options: the keywords of `load`, `save` and `convert` that are for this format alone.
         framework: the package that runs it, where the check needs another interpreter for that.
+        is_readable: whether netfmt reads it too.
+        keeps_training: whether a network that is written to it keeps its training behaviour.
+        stores_float16: whether its networks can have float16 weights.
     """
 
     name: str
@@ -59,19 +62,48 @@ class Format:
     options: tuple[str, ...] = ()
     framework: str = ""
     is_readable: bool = True
+    keeps_training: bool = False
+    stores_float16: bool = True
 
     @property
     def spoke(self) -> Spoke:
         return cast(Spoke, importlib.import_module(f"netfmt.formats.{self.name}"))
 
+    def own_options(self, filename: str, keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of `keywords` that are not None. One that belongs to another format is an error."""
+        given = {keyword: value for keyword, value in keywords.items() if value is not None}
+        for keyword in given.keys() - self.options:
+            owner = next(each for each in FORMATS if keyword in each.options)
+            raise UsageError(f"{filename}: {option(keyword)} is only for {owner.title} files")
+        return given
+
 
 NNP = Format("nnp", "nnabla", (".nnp", ".nntxt", ".prototxt", ".protobuf"), (".h5",), framework="nnabla")
-MXNET = Format("mxnet", "MXNet", ("-symbol.json",), (".params", ".nd"), True, ("epoch",), "mxnet")
+MXNET = Format(
+    "mxnet",
+    "MXNet",
+    ("-symbol.json",),
+    (".params", ".nd"),
+    is_foreign=True,
+    options=("epoch", "plugin", "pair_by_order"),
+    framework="mxnet",
+    stores_float16=False,
+)
 WEIGHTS = Format("weights", "named arrays", weights_endings=(".safetensors", ".npz"))
 ONNX = Format("onnx", "ONNX", (".onnx",), is_foreign=True, options=("opset",))
+TORCH = Format("torch", "PyTorch", (".py",), is_foreign=True, framework="torch", is_readable=False, keeps_training=True)
+NNB = Format(
+    "nnb",
+    ".nnb",
+    (".nnb", ".nnb.h"),
+    is_foreign=True,
+    options=("api_level", "quantize", "calibration", "keep_float", "nnb_settings"),
+    is_readable=False,
+    stores_float16=False,
+)
 
 # In the order in which they are asked to recognise a file: those with no signature come last.
-FORMATS = (NNP, MXNET, WEIGHTS, ONNX)
+FORMATS = (NNP, MXNET, WEIGHTS, ONNX, TORCH, NNB)
 SUFFIXES = {ending: each for each in FORMATS for ending in (*each.graph_endings, *each.weights_endings)}
 FOREIGN_GRAPHS = tuple(ending for each in FORMATS if each.is_foreign for ending in each.graph_endings)
 WEIGHTS_ONLY = tuple(ending for each in FORMATS for ending in each.weights_endings)

@@ -1,5 +1,6 @@
 """Checks on what callers pass to the public functions. Each returns the argument in one plain form."""
 
+import codecs
 import numbers
 import operator
 import os
@@ -29,6 +30,21 @@ def as_path(what: str, value: object) -> Path:
     return Path(value)
 
 
+def as_paths(what: str, value: object) -> tuple[Path, ...]:
+    """One path, a list of them, or None."""
+    paths = () if value is None else value if isinstance(value, list | tuple) else [value]
+    return tuple(as_path(what, path) for path in paths)
+
+
+def as_encoding(value: str | None) -> str | None:
+    try:
+        if value is not None:
+            "".encode(codecs.lookup(value).name)  # this refuses codecs such as "zlib", which are not for text
+    except (LookupError, TypeError, ValueError):
+        raise wrong("the encoding", 'one that Python knows, such as "cp932" for Shift-JIS', value) from None
+    return value
+
+
 def as_count(what: str, value: object, least: int = 0) -> int:
     if not isinstance(value, int | np.integer) or value < least:
         raise wrong(what, f"a whole number, at least {least}", value)
@@ -40,6 +56,14 @@ def as_number(what: str, value: Any) -> float:
         return float(value)
     except (TypeError, ValueError):
         raise wrong(what, "a number", value) from None
+
+
+def as_tolerance(value: object) -> float | None:
+    if value is None:
+        return None
+    if not 0 <= (number := as_number("the tolerance", value)) < 1:
+        raise wrong("the tolerance", "at least 0 and below 1", value)
+    return number
 
 
 def as_names(what: str, value: object) -> tuple[str, ...]:

@@ -56,6 +56,11 @@ def test_a_rename_reaches_the_graph(command):
         ("out.onnx --no-check --reference python", "cannot go with --no-check"),
         ("out.npz --batch-size 2", "has no batch size"),
         ("out-symbol.json --dtype float16", "in float32"),
+        ("out.onnx --quantize fixed8", "--quantize is only for .nnb files"),
+        ("out.onnx --pair-by-order", "--pair-by-order is only for MXNet files"),
+        ("out.onnx --encoding zlib", "the encoding must be"),
+        ("out.onnx --tolerance nan", "the tolerance must be"),
+        ("out.npz --optimize", "no network for --optimize"),
         ("out.pt", ".safetensors"),
         ("nowhere/out.nnp", "nowhere/out.nnp: No such file"),
     ],
@@ -169,7 +174,8 @@ def test_a_batch_that_the_outputs_do_not_follow_is_refused(command):
 def test_inputs_of_another_batch_are_no_mismatch(command):
     command("convert lenet.nnp lenet.onnx")
     np.save("x.npy", X["x"])
-    assert "has shape (3, 1, 28, 28)" in command("convert lenet.onnx out.nnp -i x=x.npy --batch-size 2", status=2)
+    assert "has shape (3, 1, 28, 28)" in command("convert lenet.onnx out.onnx -i x=x.npy --batch-size 2", status=2)
+    assert "at batch 3" in command("convert lenet.onnx out.nnp -i x=x.npy --batch-size 2")  # only its default
 
 
 def test_a_cut_is_made_in_the_chosen_executors_network(command):

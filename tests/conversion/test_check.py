@@ -8,7 +8,7 @@ import onnx.parser
 import pytest
 
 import netfmt
-from netfmt.conversion import single
+from netfmt.conversion import writing
 from netfmt.conversion.checking.values import SCALE_TOLERANCE, largest_error
 from netfmt.graph.program import with_parameters
 from netfmt.model.tensors import array_of
@@ -25,16 +25,16 @@ def faulty_writer(monkeypatch):
     def damage(name, tensor):
         return name, array_of(tensor) + 1 if name == "conv2/conv/b" else tensor
 
-    def write_program(path, program, *options, write=single._write_program):
+    def write_program(path, program, *options, write=writing.write_program):
         return write(path, with_parameters(program, damage), *options)
 
-    def write_model(path, model, *options, write=single._write_model):
+    def write_model(path, model, *options, write=writing.write_message):
         model = model.copy()
         model.parameters.update(damage(*item) for item in model.parameters.lazy_items())
         return write(path, model, *options)
 
-    monkeypatch.setattr(single, "_write_program", write_program)
-    monkeypatch.setattr(single, "_write_model", write_model)
+    monkeypatch.setattr(writing, "write_program", write_program)
+    monkeypatch.setattr(writing, "write_message", write_model)
 
 
 def test_without_a_reference_it_says_that_no_values_were_compared(command):

@@ -23,7 +23,7 @@ from netfmt.errors import (
     warn,
 )
 from netfmt.formats.registry import FOREIGN_GRAPHS, ONNX, WEIGHTS_ONLY
-from netfmt.graph.program import Program
+from netfmt.graph.program import Program, fix_batch
 from netfmt.io.files import PathLike
 from netfmt.message.selection import Selection
 from netfmt.message.trace import trace
@@ -60,12 +60,17 @@ def check_conversion(job: Job, sample: Mapping[str, ArrayLike], reference: PathL
 
 def _check(job: Job, sample: Mapping[str, ArrayLike], pythons: Mapping[str, str], involved: list[str]) -> Check:
     written = None if job.suffix in FOREIGN_GRAPHS else load(job.files)
-    if written is not None:
+    if written is not None and job.program is None:
         content = require_same_content(job, written)
-        if job.suffix in WEIGHTS_ONLY or not written.proto.network or not (job.reading.is_foreign or pythons):
+        if job.suffix in WEIGHTS_ONLY or not written.proto.network or not pythons:
             return Check(f"checked: {content} read back unchanged")
     program = job.program or trace(job.model or Model(), job.selection)
-    if written is None:
+    if written is not None and job.program:
+        if not trace(written).has_variable_batch:
+            program = fix_batch(program)
+    elif job.target_format.is_foreign:
+        if not job.target_format.is_readable:
+            return Check(f"not checked: netfmt cannot run {job.target_format.title} files")
         program = as_written(job, program, require_same_interface(job, program))
     try:
         if not pythons and job.reading.format is not ONNX:
@@ -108,7 +113,7 @@ def _compare_outputs(
     except UnsupportedError as error:
         raise _NotComparableError(f"netfmt cannot run both sides, but --reference can: {error}") from error
     feeds, expected = _expected(source, program, sample)
-    tolerance = values.FLOAT16_SCALE_TOLERANCE if job.dtype == "float16" else values.SCALE_TOLERANCE
+    tolerance = job.tolerance or (values.FLOAT16_SCALE_TOLERANCE if job.dtype == "float16" else values.SCALE_TOLERANCE)
     try:
         actual = result.run(feeds)
     except NetfmtError as error:
@@ -128,7 +133,7 @@ def _compare_outputs(
 
 def _read_back(job: Job, written: Model | None, source: Program) -> Runner:
     name = f"{job.path.name} (read back from disk)"
-    program = trace(written or load(job.files), Selection(batch_size=job.selection.batch_size))
+    program = trace(written or load(job.files), Selection(batch_size=None if written else job.selection.batch_size))
     runner = through_onnx(name, program)
     if written is not None or program.has_variable_batch or not source.has_variable_batch:
         return runner

@@ -21,7 +21,10 @@ _IDENTITY_IN_INFERENCE = ("Dropout", "RandomFlip", "RandomShift", "RandomErase")
 
 @dataclass(frozen=True)
 class Job:
-    """A conversion to check. What went to `path`, before any cast to `dtype`, is `program`, or else `model`."""
+    """A conversion to check. What went to `path`, before any cast to `dtype`, is `program`, or else `model`.
+
+    `model` is otherwise the message of an nnabla source.
+    """
 
     reading: Reading
     model: Model | None
@@ -30,6 +33,7 @@ class Job:
     path: Path
     files: list[Path]
     dtype: str | None
+    tolerance: float | None
 
     @property
     def source_name(self) -> str:
@@ -85,7 +89,7 @@ def native_result(
     if job.target_format is MXNET and "mxnet" in pythons:
         return InFramework(name, "mxnet", pythons["mxnet"], job.files)
     if written is not None and "nnabla" in pythons:
-        if job.reading.is_foreign:
+        if job.program:
             return InFramework(name, "nnabla", pythons["nnabla"], job.files, written.proto.executor[0].name)
         archive = _runnable_archive(written, job.selection, program, scratch / "result.nnp")
         return InFramework(name, "nnabla", pythons["nnabla"], [archive], "check")
