@@ -108,7 +108,10 @@ def fix_sizes(program: Program, sizes: Sizes) -> Program:
         return apply(call.type, inputs, {name: fix_argument(x) for name, x in call.arguments.items()}, call.name)
 
     inputs = {x: placeholder(substitute(x.shape, sizes), x.dtype, x.name, x.need_grad) for x in program.inputs.values()}
-    return dataclasses.replace(rewrite(program, fix_call, inputs), batch_size=int(sizes.get(BATCH, program.batch_size)))
+    batch = sizes.get(BATCH)
+    return dataclasses.replace(
+        rewrite(program, fix_call, inputs), batch_size=batch if isinstance(batch, int) else program.batch_size
+    )
 
 
 def fix_batch(program: Program, batch_size: int | None = None) -> Program:

@@ -18,7 +18,7 @@ Passes = Mapping[str, int]
 
 
 @dataclass(slots=True)
-class Node:
+class Step:
     """One function of the unrolled network, with its arguments as the file has them."""
 
     name: str
@@ -33,7 +33,7 @@ class FlatNetwork:
     """A network with no loops. `aliases` has the name that nnabla's converter gives to a variable in a loop."""
 
     variables: "dict[str, pb.Variable]"
-    nodes: list[Node]
+    nodes: list[Step]
     aliases: dict[str, str]
 
 
@@ -92,14 +92,14 @@ class _Loops:
         except KeyError as loop:
             raise GraphError(f'variable "{variable}" is used outside its loop {loop}') from None
 
-    def node(self, function: "pb.Function", passes: Passes, arguments: dict[str, Any]) -> Node | None:
+    def node(self, function: "pb.Function", passes: Passes, arguments: dict[str, Any]) -> Step | None:
         name = _indexed(function.name, passes, "_{}[{}]")
         if function.type in LOOP_FUNCTIONS:
             return self._loop_node(function, name, passes)
         inputs, outputs = ([self.name(v, passes) for v in names] for names in (function.input, function.output))
-        return Node(name, function.type, inputs, outputs, arguments)
+        return Step(name, function.type, inputs, outputs, arguments)
 
-    def _loop_node(self, function: "pb.Function", name: str, passes: Passes) -> Node | None:
+    def _loop_node(self, function: "pb.Function", name: str, passes: Passes) -> Step | None:
         kind = function.type
         loop = (function.repeat_param if kind.startswith("Repeat") else function.recurrent_param).repeat_id
         feeds_back = kind in ("RepeatStart", "Delay")
@@ -116,12 +116,12 @@ class _Loops:
             return [in_pass(variable, index) for index in range(self.times(loop))]
 
         if kind == "RecurrentInput":
-            return None if passes[loop] else Node(name, "Split", [self.name(x, passes)], in_every_pass(y), axis)
+            return None if passes[loop] else Step(name, "Split", [self.name(x, passes)], in_every_pass(y), axis)
         if kind == "RecurrentOutput":
-            return Node(name, "Stack", in_every_pass(x), [self.name(y, passes)], axis)
+            return Step(name, "Stack", in_every_pass(x), [self.name(y, passes)], axis)
         if kind == "RepeatEnd":
             source = in_pass(x, self.times(loop) - 1)
         else:
             first, fed_back = function.input if kind == "RepeatStart" else reversed(function.input)
             source = in_pass(fed_back, passes[loop] - 1) if passes[loop] else self.name(first, passes)
-        return Node(name, "Identity", [source], [self.name(y, passes)], {})
+        return Step(name, "Identity", [source], [self.name(y, passes)], {})

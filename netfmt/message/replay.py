@@ -5,31 +5,33 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from netfmt import functions as F
-from netfmt.errors import GraphError, ShapeError, collecting_warnings, warn
+from netfmt.errors import GraphError, NetfmtError, ShapeError, UnsupportedError, collecting_warnings, naming, warn
 from netfmt.graph.catalogue import FunctionSpec, is_function, spec_of
 from netfmt.graph.dims import OPEN, Dim, Shape, at_batch, follows_batch, size_of
 from netfmt.graph.variable import Variable, apply
 from netfmt.graph.wiring import free_inputs, running_order
-from netfmt.message.loops import FlatNetwork, Node
+from netfmt.message.loops import FlatNetwork, Step
+from netfmt.message.resizing import Resizing
 from netfmt.schema import messages as pb
 
 
 def infer_shapes(
     flat: FlatNetwork, batch: Dim, saved_batch: int, input_shapes: dict[str, Shape] | None = None
-) -> tuple[dict[str, Shape], list[GraphError]]:
+) -> tuple[dict[str, Shape], list[NetfmtError]]:
     """The shape of every variable as far as the rules reach, and what stopped them. Needs no weights."""
     replay = Replay(flat, batch, saved_batch)
-    replay.shapes = dict(input_shapes or {})
     nodes = running_order(flat.nodes, [name for node in flat.nodes for name in node.outputs], ())
+    if input_shapes:
+        replay.resize(nodes, input_shapes)
     replay.values = {name: replay.leaf(name) for name in free_inputs(nodes, ()) if name in flat.variables}
-    problems: list[GraphError] = []
-    for node in nodes:
-        if is_function(node.type) and all(name in replay.values for name in node.inputs):
-            try:
-                with collecting_warnings():
+    problems: list[NetfmtError] = []
+    with collecting_warnings():
+        for node in nodes:
+            if is_function(node.type) and all(name in replay.values for name in node.inputs):
+                try:
                     replay.add(node)
-            except GraphError as error:
-                problems.append(error)
+                except (GraphError, UnsupportedError) as error:
+                    problems.append(error)
     return {name: variable.shape for name, variable in replay.values.items()}, problems
 
 
@@ -42,6 +44,16 @@ class Replay:
     saved_batch: int
     values: dict[str, Variable] = dataclasses.field(default_factory=dict)
     shapes: dict[str, Shape] = dataclasses.field(default_factory=dict)
+    resizing: Resizing | None = None
+
+    def resize(self, nodes: Sequence[Step], input_shapes: Mapping[str, Shape], outputs: Sequence[str] = ()) -> None:
+        """Give inputs other shapes than they were saved with."""
+        self.shapes |= input_shapes
+        saved, problems = infer_shapes(self.flat, self.batch, self.saved_batch)
+        if problems:
+            saved = infer_shapes(self.flat, self.saved_batch, self.saved_batch)[0]
+        if any(saved.get(name, shape) != shape for name, shape in input_shapes.items()):
+            self.resizing = Resizing(nodes, saved, outputs)
 
     def declared(self, name: str) -> Shape:
         return tuple(self.batch if dim < 0 else dim for dim in self.flat.variables[name].shape.dim)
@@ -64,9 +76,12 @@ class Replay:
         variable.name = name
         return variable
 
-    def add(self, node: Node) -> None:
+    def add(self, node: Step) -> None:
         inputs = [self.values[name] for name in node.inputs]
         arguments = self._arguments(node, inputs)
+        if self.resizing:
+            with naming(f'{node.type} "{node.name}" cannot follow the input shapes'):
+                self.resizing.adapt(node, inputs, arguments)
         outputs = apply(node.type, aligned(spec_of(node.type), inputs, arguments), arguments, node.name)
         if node.type == "Dropout" and len(node.outputs) == 2:
             outputs += (F.constant(1, inputs[0].shape),)  # in inference, the mask keeps everything
@@ -76,7 +91,7 @@ class Replay:
             variable.name = name
             self.values.setdefault(name, variable)
 
-    def _arguments(self, node: Node, inputs: Sequence[Variable]) -> dict[str, Any]:
+    def _arguments(self, node: Step, inputs: Sequence[Variable]) -> dict[str, Any]:
         arguments = dict(node.arguments)
         for name, argument in spec_of(node.type).arguments.items():
             # nnabla fills in an empty geometry itself, and a file older than a string argument means its default.
@@ -89,7 +104,7 @@ class Replay:
             arguments["stop"] = self._slice_stops(node, inputs[0].shape)
         return arguments
 
-    def _slice_stops(self, node: Node, shape: Shape) -> list[int]:
+    def _slice_stops(self, node: Step, shape: Shape) -> list[int]:
         """nnabla stores `x[:, a:b]` with the batch size of the day as the stop of axis 0."""
         start, stop, step = (list(node.arguments[name]) for name in ("start", "stop", "step"))
         saved = at_batch(shape, self.saved_batch)
@@ -103,7 +118,7 @@ class Replay:
         return stop
 
 
-def has_side_outputs(node: Node) -> bool:
+def has_side_outputs(node: Step) -> bool:
     """Old files store Dropout's mask as a second output, and `output_stat` adds a normalization's statistics."""
     return node.type == "Dropout" or node.type.endswith(("Normalization", "Standardization"))
 

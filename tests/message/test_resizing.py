@@ -1,0 +1,92 @@
+"""A network saved at one size and read at another, against the same script run by real nnabla at that size."""
+
+import numpy as np
+import pytest
+
+import netfmt
+from netfmt.formats.onnx.exporting import to_onnx
+from netfmt.formats.validation import as_shapes
+from netfmt.message.selection import Selection
+from netfmt.message.trace import trace
+from netfmt.runtime import Session
+
+SCRIPT = """
+import numpy as np, nnabla as nn, nnabla.functions as F
+from nnabla.utils.save import save
+
+def shuffle(x):
+    b, c, h, w = x.shape
+    return F.reshape(F.transpose(F.reshape(x, (b, 1, 2, 2, h, w)), (0, 1, 4, 2, 5, 3)), (b, 1, 2 * h, 2 * w))
+
+def unshuffle(x):
+    b, c, h, w = x.shape
+    blocks = F.transpose(F.reshape(x, (b, c, h // 2, 2, w // 2, 2)), (0, 1, 3, 5, 2, 4))
+    return F.reshape(blocks, (b, 4 * c, h // 2, w // 2))
+
+NETS = {
+    "upscale": lambda x: F.interpolate(x, scale=(2, 4), mode="nearest"),
+    "downscale": lambda x: F.interpolate(x, scale=(0.5, 0.5), mode="linear", align_corners=True),
+    "global_average": lambda x: F.average_pooling(x, x.shape[2:]),
+    "global_max": lambda x: F.max_pooling(x, x.shape[2:]),
+    "column_sum": lambda x: F.sum_pooling(x, (x.shape[2], 2)),
+    "shuffle": shuffle,
+    "unshuffle": unshuffle,
+    "spatial_softmax": lambda x: F.reshape(F.softmax(F.reshape(x, (*x.shape[:2], x.shape[2] * x.shape[3])), 2), x.shape),
+    "channels": lambda x: x[:, 1:3],
+    "subsample": lambda x: x[:, :, ::2, 1::2],
+    "excite": lambda x: x * F.broadcast(F.sigmoid(F.global_average_pooling(x)), x.shape) + F.constant(2, x.shape),
+    "odd_scale": lambda x: F.interpolate(x, output_size=(12, 9)),
+    "crop": lambda x: x[:, :, 2:6],
+    "trim": lambda x: x[:, :, 1:-1, -2:],
+    "steps": lambda x: F.split(x, 2)[0],
+    "regroup": lambda x: F.reshape(x, (x.shape[0], 4, 6, x.shape[2] * x.shape[3] // 6)),
+}
+for name, net in NETS.items():
+    x = nn.Variable((2, 4, 8, 6))
+    network = dict(name="n", batch_size=2, outputs=dict(y=net(x)), names=dict(x=x))
+    save(name + ".nnp", dict(networks=[network], executors=[dict(name="e", network="n", data=["x"], output=["y"])]))
+    x = nn.Variable.from_numpy_array(np.random.RandomState(0).randn(3, 4, 12, 10).astype("f"))
+    y = net(x)
+    y.forward()
+    np.savez(name, x=x.d, y=y.d)
+"""
+FOLLOWING = (
+    "upscale downscale global_average global_max column_sum shuffle unshuffle spatial_softmax channels subsample"
+)
+
+
+@pytest.fixture(scope="module")
+def folder(nnabla, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("resizing")
+    nnabla.run(SCRIPT, cwd=folder)
+    return folder
+
+
+def traced(path, shape):
+    return trace(netfmt.load(path), Selection(input_shapes=as_shapes({"x": shape})))
+
+
+@pytest.mark.parametrize("shape", [(3, 4, 12, 10), (-1, 4, "height", "width"), (3, 4, -1, -1)])
+@pytest.mark.parametrize("name", [*FOLLOWING.split(), "trim", "excite"])
+def test_a_stored_size_follows_the_input(folder, name, shape, recwarn):
+    program, expected = traced(folder / f"{name}.nnp", shape), np.load(folder / f"{name}.npz")
+    assert any("now follow the input" in str(warning.message) for warning in recwarn) == (name != "excite")
+    y = Session(to_onnx(program)).run({"x": expected["x"]})["y"]
+    assert y.shape == expected["y"].shape
+    np.testing.assert_allclose(y, expected["y"], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::netfmt.NetfmtWarning")
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [("odd_scale", "no whole-number scale"), ("crop", "which end"), ("steps", "for each"), ("regroup", "says nothing")],
+)
+def test_a_size_whose_meaning_is_not_clear_is_refused(folder, name, reason):
+    with pytest.raises(netfmt.UnsupportedError, match=f"cannot follow the input shapes.*{reason}"):
+        traced(folder / f"{name}.nnp", (-1, 4, 12, 10))
+    assert traced(folder / f"{name}.nnp", (5, 4, 8, 6)).outputs["y"].shape[0] == 5
+
+
+def test_nnabla_asks_for_numbers(folder):
+    with pytest.raises(netfmt.UsageError, match=r'number for "height".*x=-1,4,height,6'):
+        netfmt.load(folder / "channels.nnp", input_shapes={"x": (-1, 4, "height", 6)})
