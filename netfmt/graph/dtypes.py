@@ -18,27 +18,30 @@ BOOL, INT64, FLOAT32 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)
 EXACT_INTEGERS = 2**24
 
 
-def _names(text: str) -> frozenset[str]:
+def type_names(text: str) -> frozenset[str]:
+    """The types of functions or operators in a text, with white space between them."""
     return frozenset(text.split())
 
 
 # Their results are 0 or 1.
-PREDICATES = _names("""
+PREDICATES = type_names("""
     Equal NotEqual Greater GreaterEqual Less LessEqual LogicalAnd LogicalOr LogicalXor LogicalNot IsNaN IsInf
     EqualScalar NotEqualScalar GreaterScalar GreaterEqualScalar LessScalar LessEqualScalar
     LogicalAndScalar LogicalOrScalar LogicalXorScalar
 """)
 # Each value in their result is one of their operands'.
-MOVES = _names("""
+MOVES = type_names("""
     Identity Unlink Concatenate Split Stack Slice Pad Transpose Broadcast BroadcastTo Tile Flip Shift Reshape MatrixDiag
     MatrixDiagPart Trilu Meshgrid Gather GatherNd BoolGather BoolScatter BoolFill Embed Where Unique
 """)
-INTEGER_ARITHMETIC = _names("""
+INTEGER_ARITHMETIC = type_names("""
     Add2 AddN BcAdd2 Sub2 Mul2 MulN Div2 Pow2 Mod2 BitShift AddScalar MulScalar RSubScalar Abs
     Sum Prod Mean CumSum CumProd Affine BatchMatmul Einsum ScatterAdd ScatterNd
 """)
-_ON_ANY_DTYPE = PREDICATES | MOVES | _names("ScatterNd Shape NonZero")
-_ON_INTEGERS = _ON_ANY_DTYPE | INTEGER_ARITHMETIC | _names("Minimum2 Maximum2 MinimumScalar MaximumScalar Sign ReLU")
+_ON_ANY_DTYPE = PREDICATES | MOVES | type_names("ScatterNd Shape NonZero")
+_ON_INTEGERS = (
+    _ON_ANY_DTYPE | INTEGER_ARITHMETIC | type_names("Minimum2 Maximum2 MinimumScalar MaximumScalar Sign ReLU")
+)
 
 # The positions of the inputs that are indices or conditions.
 INDEX_INPUTS = {
@@ -47,8 +50,8 @@ INDEX_INPUTS = {
     **dict.fromkeys(("SoftmaxCrossEntropy", "CategoricalCrossEntropy", "TopNError", "ConfusionMatrix"), (1,)),
     **dict.fromkeys(("PackPaddedSequence", "PadPackedSequence", "BitShift"), (1,)),
 }
-_GIVE_INDICES = _names("Shape NonZero SearchSorted ONNXNonMaxSuppression")
-_ALSO_GIVE_INDICES = _names("Max Min Sort TopKData Unique PackPaddedSequence PadPackedSequence")
+_GIVE_INDICES = type_names("Shape NonZero SearchSorted ONNXNonMaxSuppression")
+_ALSO_GIVE_INDICES = type_names("Max Min Sort TopKData Unique PackPaddedSequence PadPackedSequence")
 
 
 def is_integer(dtype: DType) -> bool:

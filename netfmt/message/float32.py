@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from netfmt import functions as F
-from netfmt.errors import UnsupportedError, collecting_warnings, listed, warn
+from netfmt.errors import UnsupportedError, listed, warn
 from netfmt.graph.build.arithmetic import remainder, truncate, wrapped
 from netfmt.graph.build.constants import as_float32
 from netfmt.graph.dtypes import (
@@ -33,12 +33,16 @@ def lower_to_float32(
     program: Program, is_native: Callable[[Call], bool], target: str, training: bool = False
 ) -> Program:
     """`lower`, with every variable float32. Warns of what that can lose. `target` reads like "nnabla"."""
-    if _is_float32(program):
-        return _erase_dtypes(lower(program, is_native, training))
-    _warn_of_rounding(program, target)
-    with collecting_warnings():  # a zero point's dtype tells the range, so Quantize goes before the dtypes do
-        program = lower(program, lambda call: call.type != "Quantize", training)
+    if any(map(_needs_dtypes, program.calls)):
+        program = lower(program, lambda call: not _needs_dtypes(call), training)
+    if not _is_float32(program):
+        _warn_of_rounding(program, target)
     return _erase_dtypes(lower(_erase_dtypes(program), is_native, training))
+
+
+def _needs_dtypes(call: Call) -> bool:
+    """A zero point's dtype tells its range, and the body of a loop has dtypes of its own."""
+    return call.type == "Quantize" or any(isinstance(value, Program) for value in call.arguments.values())
 
 
 def dtypes_at_ends(program: Program) -> dict[str, str]:

@@ -31,7 +31,7 @@ NETS = {
     "column_sum": lambda x: F.sum_pooling(x, (x.shape[2], 2)),
     "shuffle": shuffle,
     "unshuffle": unshuffle,
-    "spatial_softmax": lambda x: F.reshape(F.softmax(F.reshape(x, (*x.shape[:2], x.shape[2] * x.shape[3])), 2), x.shape),
+    "spatial_softmax": lambda x: F.reshape(F.softmax(F.reshape(x, (*x.shape[:2], -1)), 2), x.shape),
     "channels": lambda x: x[:, 1:3],
     "subsample": lambda x: x[:, :, ::2, 1::2],
     "excite": lambda x: x * F.broadcast(F.sigmoid(F.global_average_pooling(x)), x.shape) + F.constant(2, x.shape),
@@ -50,9 +50,7 @@ for name, net in NETS.items():
     y.forward()
     np.savez(name, x=x.d, y=y.d)
 """
-FOLLOWING = (
-    "upscale downscale global_average global_max column_sum shuffle unshuffle spatial_softmax channels subsample"
-)
+FOLLOWING = "upscale downscale global_average global_max column_sum shuffle unshuffle spatial_softmax channels"
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +65,7 @@ def traced(path, shape):
 
 
 @pytest.mark.parametrize("shape", [(3, 4, 12, 10), (-1, 4, "height", "width"), (3, 4, -1, -1)])
-@pytest.mark.parametrize("name", [*FOLLOWING.split(), "trim", "excite"])
+@pytest.mark.parametrize("name", [*FOLLOWING.split(), "subsample", "trim", "excite"])
 def test_a_stored_size_follows_the_input(folder, name, shape, recwarn):
     program, expected = traced(folder / f"{name}.nnp", shape), np.load(folder / f"{name}.npz")
     assert any("now follow the input" in str(warning.message) for warning in recwarn) == (name != "excite")

@@ -1,23 +1,38 @@
 """Walks a program, lowering what the rules refuse, and gathers what is left into one error."""
 
+import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from netfmt.errors import Refusals, UnsupportedError, collecting_warnings, listed, warn
+from netfmt.errors import Refusals, UnsupportedError, collecting_warnings, listed, naming, warn
 from netfmt.formats.mxnet.exporting.fusion import COPY, WHOLE, block_fusion
 from netfmt.formats.mxnet.exporting.layout import Layout
-from netfmt.formats.mxnet.exporting.writer import VARIABLE, Node, Stored, SymbolWriter, Value, exports
-from netfmt.graph.dims import SymbolicError, depends_on_data
+from netfmt.formats.mxnet.exporting.writer import VARIABLE, Node, Stored, SymbolWriter, Value, exports, held_as
+from netfmt.formats.mxnet.records import DTYPES
+from netfmt.formats.options import Interface
+from netfmt.graph.dims import SymbolicError, depends_on_data, symbols_in
+from netfmt.graph.dtypes import FLOAT32, INDEX_INPUTS, PREDICATES, DType, gives_indices, type_names
 from netfmt.graph.free_sizes import written_with_sizes_free
-from netfmt.graph.lowering import DECOMPOSITIONS, refusal
+from netfmt.graph.lowering import DECOMPOSITIONS, lower, refusal
 from netfmt.graph.names import UniqueNames
 from netfmt.graph.program import Program
 from netfmt.graph.variable import Call, Variable, stored_tensor
+from netfmt.graph.wiring import dependency_order
 from netfmt.message.float32 import dtypes_at_ends, lower_to_float32
 from netfmt.model.tensors import LazyTensor, Tensors, array_of
+
+_ON_ANY_DTYPE = PREDICATES | type_names("""
+    Cast Identity Unlink Reshape Transpose Broadcast Concatenate Stack Split Slice Tile Flip Gather Where Abs Add2 AddN
+    Sub2 Mul2 Div2 Mod2 Minimum2 Maximum2 AddScalar MulScalar RSubScalar MinimumScalar MaximumScalar Sum Prod
+    ReduceMax ReduceMin
+""")
+_ON_FLOAT64 = type_names("""
+    Affine BatchMatmul Mean Exp Log Log1p Expm1 Sin Cos Tanh Sigmoid ReLU Softmax LogSoftmax Floor Ceil Round Truncate
+    Clip Pow2 PowScalar RDivScalar RPowScalar Embed
+""")
 
 
 class Placement(NamedTuple):
@@ -39,12 +54,20 @@ class Export(NamedTuple):
     inputs: dict[str, str]
 
 
-def to_symbol(program: Program, training: bool = False) -> Export:
-    """With `training`, MXNet's gradients are nnabla's, or the program is refused."""
-    typed = dtypes_at_ends(program)
+def to_symbol(program: Program, training: bool = False, interface: Interface | None = None) -> Export:
+    """With `training`, MXNet's gradients are nnabla's, or the program is refused.
+
+    Dtypes are kept, unless the symbol is for training or MXNet lacks one of them.
+    """
+    every = (*program.inputs.values(), *program.parameters, *(y for call in program.calls for y in call.outputs))
+    keeps_dtypes = not training and all(x.dtype.name in DTYPES for x in every)
+    typed = {} if keeps_dtypes else dtypes_at_ends(program)
 
     def write(sized: Program) -> tuple[Program, SymbolWriter, dict[str, Value]]:
-        lowered = lower_to_float32(sized, lambda call: _is_native(call, training), "the symbol", training)
+        is_native = functools.partial(_is_native, training=training)
+        lowered = (
+            lower(sized, is_native) if keeps_dtypes else lower_to_float32(sized, is_native, "the symbol", training)
+        )
         return lowered, *_written(lowered, training)
 
     program, op, outputs = written_with_sizes_free(program, write)
@@ -64,6 +87,8 @@ def to_symbol(program: Program, training: bool = False) -> Export:
             export.tensors.frozen.add(key)
         if entry.parameter.name:
             export.parameters.setdefault(entry.parameter.name, Placement(key, entry.layout))
+    if interface is not None:
+        interface.note(program, export.inputs, {name: f"{names[head]}_output" for name, head in zip(outputs, heads)})
     _warn_of_changes(program, export, typed)
     return export
 
@@ -84,6 +109,8 @@ def _is_native(call: Call, training: bool) -> bool:
     if call.type not in DECOMPOSITIONS or call.type not in exports:
         return call.type in exports
     op = SymbolWriter(training)
+    for size in symbols_in(dim for x in (*call.present_inputs, *call.outputs) for dim in x.shape):
+        op.input("", (size,))
     try:
         with collecting_warnings():
             _apply(op, call, {x: _stand_in(op, x) for x in call.present_inputs})
@@ -103,29 +130,67 @@ def _apply(op: SymbolWriter, call: Call, values: Mapping[Variable, Value]) -> li
     if any(0 in shape or depends_on_data(*shape) for shape in shapes):
         raise UnsupportedError("MXNet needs arrays that are not empty, and whose sizes do not depend on the data")
     op.result = call.outputs[0].shape
-    inputs = [None if x is None else values[x] for x in call.inputs]
-    results = exports[call.type](op, *inputs, arguments=call.arguments)
-    return [y.reshape(x.shape) for y, x in zip([results] if isinstance(results, Value) else results, call.outputs)]
+    indices = INDEX_INPUTS.get(call.type, ())
+    operands = [x for at, x in enumerate(call.inputs) if x is not None and at not in indices]
+    dtype = _computing_dtype(call, operands[0].dtype if operands else FLOAT32)
+    takes_any_indices = call.type in ("Embed", "Gather") and not call.arguments.get("batch_dims")
+
+    def operand(at: int, x: Variable) -> Value:
+        if at in indices and takes_any_indices:
+            return values[x]
+        return _cast(values[x], held_as(x.dtype), FLOAT32 if at in indices else dtype)
+
+    inputs = [x and operand(at, x) for at, x in enumerate(call.inputs)]
+    results = exports[call.type](op, *inputs, arguments=call.arguments, computes_in=dtype)
+    return [
+        _cast(y.reshape(x.shape), _result_dtype(call, at, dtype), held_as(x.dtype))
+        for at, (y, x) in enumerate(zip([results] if isinstance(results, Value) else results, call.outputs))
+    ]
+
+
+def _computing_dtype(call: Call, dtype: DType) -> DType:
+    """MXNet's CPU build has kernels for every dtype only for its plainest operators. The others get float32."""
+    if dtype.kind == "b" or (dtype.kind == "f" and dtype.itemsize <= 4):
+        return FLOAT32
+    if call.type in _ON_ANY_DTYPE or (dtype.kind == "f" and call.type in _ON_FLOAT64):
+        return dtype if dtype.itemsize > 2 else np.dtype(np.int32)
+    if dtype.itemsize > 2:
+        warn(f"MXNet computes {call.type} in float32, where the model has {dtype}")
+    return FLOAT32
+
+
+def _result_dtype(call: Call, output: int, computing: DType) -> DType:
+    """What the rule's operators give."""
+    is_index = (call.type, output) == ("TopK", 1) or gives_indices(call.type, output, call.arguments)
+    return FLOAT32 if is_index else computing
+
+
+def _cast(x: Value, source: DType, target: DType) -> Value:
+    return x if source == target else x.op.Cast(x, dtype=target.name)
 
 
 def _written(program: Program, training: bool) -> tuple[SymbolWriter, dict[str, Value]]:
     op = SymbolWriter(training)
-    values = {x: op.input(name, x.shape) for name, x in program.inputs.items()}
+    values = {x: op.input(name, x.shape, x.dtype) for name, x in program.inputs.items()}
+    # mx.nd.array makes float32 of anything, so a typed input takes that too.
+    values |= {x: op.Cast(y, dtype=held_as(x.dtype).name) for x, y in values.items() if x.dtype != FLOAT32}
     values |= {x: Value(op, x.shape, x) for x in program.parameters}
     refusals = Refusals()
     for call in program.calls:
         try:
-            results = _apply(op, call, values)
+            with naming(call.label, SymbolicError):
+                results = _apply(op, call, values)
         except UnsupportedError as error:
             reason = refusal(call, training) or str(error)
             refusals.add(call.type, call.name or call.outputs[0].name, reason)
             results = [Value(op, x.shape, Node(VARIABLE)) for x in call.outputs]
         for x, y in zip(call.outputs, results):
             values[x] = y
+            op.sizes.note(y, x.shape)
             if isinstance(y.source, Node) and y.source.outputs == 1:
                 y.source.name = y.source.name or _node_name(x.name)
     refusals.raise_any("convert to MXNet")
-    return op, {name: values[x] for name, x in program.outputs.items()}
+    return op, {name: _cast(values[x], held_as(x.dtype), x.dtype) for name, x in program.outputs.items()}
 
 
 def _node_name(output_name: str) -> str:
@@ -150,10 +215,11 @@ def _heads(op: SymbolWriter, outputs: dict[str, Value]) -> list[Node]:
 def _laid_out(entry: Stored) -> LazyTensor:
     tensor = stored_tensor(entry.parameter)
     assert tensor is not None
+    dtype = held_as(entry.parameter.dtype)
     return LazyTensor(
         entry.layout.mxnet_shape,
-        np.dtype(np.float32),
-        lambda: np.ascontiguousarray(entry.layout.to_mxnet(array_of(tensor)), np.float32),
+        dtype,
+        lambda: np.ascontiguousarray(entry.layout.to_mxnet(array_of(tensor)), dtype),
     )
 
 
@@ -165,12 +231,12 @@ _UNREADABLE = re.compile(r"[\x00-\x1f]")
 
 def used_nodes(heads: Sequence[Node], operators: Sequence[Node]) -> list[Node]:
     """The operators that the heads need, in order, each variable just before its first user."""
-    needed = set(heads)
-    for node in reversed(operators):
-        if node in needed:
-            needed.update(source for source, _ in node.inputs)
-    ordered = (used for node in operators if node in needed for used in (*(x for x, _ in node.inputs), node))
-    return list(dict.fromkeys(ordered))
+
+    def sources(node: Node) -> list[Node]:
+        return [source for source, _ in node.inputs]
+
+    needed = set(dependency_order(heads, sources))
+    return dependency_order((node for node in operators if node in needed), sources)
 
 
 def node_names(nodes: Iterable[Node]) -> dict[Node, str]:

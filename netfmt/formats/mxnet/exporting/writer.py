@@ -3,11 +3,14 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from netfmt.errors import UnsupportedError
 from netfmt.formats.mxnet.exporting.layout import Layout, Step
-from netfmt.graph.dims import Dim, Shape, Symbolic, SymbolicError, follows_batch, is_fixed, require_fixed, size_of
+from netfmt.formats.mxnet.records import DTYPES
+from netfmt.graph.dims import Dim, Shape, Symbolic, SymbolicError, require_fixed, size_of
+from netfmt.graph.dtypes import BOOL, FLOAT32, DType
+from netfmt.graph.free_sizes import RunTimeSizes
 from netfmt.graph.rules import RuleBook
 from netfmt.graph.variable import Variable
 
@@ -66,12 +69,13 @@ class Value:
         shape = tuple(shape)
         if isinstance(self.source, Variable) or (shape or (1,)) == (self.shape or (1,)):
             return dataclasses.replace(self, shape=shape)
-        if sum(isinstance(dim, Symbolic) for dim in shape) > 1:
-            raise SymbolicError(f"MXNet cannot reshape to {shape}")
-        sizes = [-1 if isinstance(dim, Symbolic) else dim for dim in shape or (1,)]
         # oneDNN takes on a reshape from 4 axes or fewer, even to more than it can hold.
         x = self.reshape((1, 1, 1, 1, size_of(shape))) if self.ndim <= 4 and len(shape) > LAYOUT_RANK else self
-        return self.op.Reshape(x, shape=sizes, gives=shape)
+        if (sizes := _reshape_codes(x.shape, shape or (1,))) is not None:
+            return self.op.Reshape(x, shape=sizes, gives=shape)
+        if (sizes := _reshape_codes(x.shape[::-1], shape[::-1])) is not None:
+            return self.op.Reshape(x, shape=sizes[::-1], reverse=True, gives=shape)
+        return self.op.reshape_like(x, self.op.full(shape, 0), gives=shape)
 
     def transpose(self, order: Sequence[int]) -> "Value":
         shape = tuple(self.shape[axis] for axis in order)
@@ -109,8 +113,8 @@ class Value:
             if x.shape[axis] == size:
                 continue
             if isinstance(size, Symbolic):
-                zeros = self.op.batch_zeros(size).reshape([size if a == axis else 1 for a in range(x.ndim)])
-                x = self.op.broadcast_add(x, zeros, gives=x.resized(axis, size))
+                zeros = self.op.zeros_of_length(size)
+                x = self.op.broadcast_like(x, zeros, lhs_axes=[axis], rhs_axes=[0], gives=x.resized(axis, size))
             else:
                 x = self.op.broadcast_axis(x, axis=axis, size=size, gives=x.resized(axis, size))
         return x
@@ -129,6 +133,40 @@ class Value:
         return self.op.binary("broadcast_sub", self, other)
 
 
+@dataclass(frozen=True)
+class _Length:
+    """A size at run time. MXNet takes no shape as a value, so it is the length of a vector of zeros."""
+
+    zeros: Value
+
+    @property
+    def size(self) -> Dim:
+        return self.zeros.shape[0]
+
+    def __add__(self, other: "_Length | int") -> "_Length":
+        op = self.zeros.op
+        if isinstance(other, int) and other < 0:
+            return _Length(op.slice_axis(self.zeros, axis=0, begin=-other, end=None, gives=[self.size + other]))
+        more = op.full((other,), 0) if isinstance(other, int) else other.zeros
+        return _Length(op.Concat(self.zeros, more, dim=0, num_args=2, gives=[self.size + more.shape[0]]))
+
+    def __mul__(self, other: "_Length | int") -> "_Length":
+        if isinstance(other, _Length):
+            return _Length((self.zeros.reshape((self.size, 1)) + other.zeros.reshape((1, other.size))).flat())
+        if other < 0:
+            self.refuse()
+        return _Length(self.zeros.op.tile(self.zeros, reps=[other], gives=[self.size * other]))
+
+    def __floordiv__(self, other: "_Length | int") -> "_Length":
+        if isinstance(other, _Length):
+            self.refuse()
+        every = {"begin": [other - 1], "end": [None], "step": [other]}
+        return _Length(self.zeros.op.slice(self.zeros, **every, gives=[self.size // other]))
+
+    def refuse(self, *_: object) -> NoReturn:
+        raise SymbolicError(f"MXNet cannot work out a size from {self.size}", [self.size])
+
+
 class SymbolWriter:
     """Collects nodes. `op.relu(x)` and `op("relu", x)` are the same.
 
@@ -143,7 +181,9 @@ class SymbolWriter:
         self.stored: list[Stored] = []
         self.states: set[Node] = set()
         self._homes: dict[Variable, Stored] = {}
-        self._batch_zeros: Value | None = None
+        self.sizes = RunTimeSizes[Value](
+            self._length_of_axis, {"//": _Length.__floordiv__, "min": _Length.refuse, "max": _Length.refuse}
+        )
 
     def __call__(
         self, operator: str, /, *inputs: Value | None, gives: Sequence[Dim] | None = None, **attributes: Any
@@ -167,12 +207,11 @@ class SymbolWriter:
         self.nodes.append(node)
         return [Value(self, shape, node, index) for index, shape in enumerate(shapes)]
 
-    def input(self, name: str, shape: Shape) -> Value:
-        require_fixed(dim for dim in shape if not follows_batch(dim))
+    def input(self, name: str, shape: Shape, dtype: DType = FLOAT32) -> Value:
         sizes = [0 if isinstance(dim, Symbolic) else dim for dim in shape or (1,)]
-        self.inputs.append(
-            Value(self, shape, Node(VARIABLE, [], {"__shape__": sizes, "__dtype__": 0}, name, varies=True))
-        )
+        node = Node(VARIABLE, [], {"__shape__": sizes, "__dtype__": DTYPES.index(dtype.name)}, name, varies=True)
+        self.inputs.append(Value(self, shape, node))
+        self.sizes.note(self.inputs[-1], shape)
         return self.inputs[-1]
 
     def entry(self, x: Value) -> tuple[Node, int]:
@@ -200,7 +239,11 @@ class SymbolWriter:
     def _store(self, parameter: Variable, x: Value) -> Stored:
         layout = _layout(parameter, x)
         frozen = {} if parameter.need_grad else {"__lr_mult__": 0, "__wd_mult__": 0}
-        attributes = {"__shape__": layout.mxnet_shape, "__dtype__": 0, **frozen}
+        attributes = {
+            "__shape__": layout.mxnet_shape,
+            "__dtype__": DTYPES.index(held_as(parameter.dtype).name),
+            **frozen,
+        }
         self.stored.append(Stored(parameter, layout, Node(VARIABLE, [], attributes, parameter.name)))
         return self.stored[-1]
 
@@ -212,20 +255,14 @@ class SymbolWriter:
         sizes = [1 if isinstance(dim, Symbolic) else dim for dim in shape]
         return (self("_zeros", shape=sizes or (1,), dtype="float32", gives=sizes) + value).expand(shape)
 
-    def batch_zeros(self, size: Symbolic) -> Value:
-        """A vector of zeros whose size follows the batch, taken from the first input that has one."""
-        if not follows_batch(size):
-            raise SymbolicError(f"MXNet cannot make an array of size {size}", [size])
-        if self._batch_zeros is None:
-            x = next((x for x in self.inputs if not is_fixed(x.shape)), None)
-            if x is None:
-                raise SymbolicError("no input tells the size of the batch")
-            batch_axis = next(axis for axis, dim in enumerate(x.shape) if isinstance(dim, Symbolic))
-            for axis in set(range(x.ndim)) - {batch_axis}:
-                x = x.cut(axis, 0, 1)
-            self._batch_zeros = self.zeros_like(x).flat()
-        repeats = int(size // self._batch_zeros.shape[0])
-        return self._batch_zeros if repeats == 1 else self.tile(self._batch_zeros, reps=[repeats], gives=[size])
+    def zeros_of_length(self, size: Symbolic) -> Value:
+        length: _Length = self.sizes.value_of(size)
+        return length.zeros
+
+    def _length_of_axis(self, x: Value, axis: int) -> "_Length":
+        for other in range(x.ndim):
+            x = x if other == axis else x.cut(other, 0, 1)
+        return _Length(self.Cast(self.zeros_like(x), dtype="float32").flat())
 
     def binary(self, operator: str, a: Value, b: Value) -> Value:
         shape = tuple(m if n == 1 else n for n, m in zip(a.shape, b.shape))
@@ -238,3 +275,17 @@ class SymbolWriter:
 
 def _layout(parameter: Variable, x: Value) -> Layout:
     return Layout(require_fixed(parameter.shape), x.steps, require_fixed(x.shape) or (1,))
+
+
+def _reshape_codes(source: Shape, shape: Shape) -> list[int] | None:
+    """The shape in MXNet's terms, where 0 keeps an axis and one -1 takes the rest. None if those cannot say it."""
+    free = [axis for axis, dim in enumerate(shape) if isinstance(dim, Symbolic)]
+    kept = [axis for axis in free if len(free) > 1 and source[axis : axis + 1] == (shape[axis],)]
+    if len(free) - len(kept) > 1:
+        return None
+    return [0 if axis in kept else -1 if axis in free else int(dim) for axis, dim in enumerate(shape)]
+
+
+def held_as(dtype: DType) -> DType:
+    """Few of MXNet's operators take bools, so inside a symbol those are float32."""
+    return FLOAT32 if dtype == BOOL else dtype

@@ -7,7 +7,7 @@ import numpy as np
 from netfmt.errors import warn
 from netfmt.formats.mxnet.exporting.writer import KERNEL_RANK, LAYOUT_RANK, Sizes, SymbolWriter, Value, exports
 from netfmt.graph.build.constants import check_table_size
-from netfmt.graph.dims import OPEN, Shape, is_fixed, require_fixed, size_of
+from netfmt.graph.dims import OPEN, Dim, Shape, is_fixed, require_fixed, size_of
 
 _RANDOM = "random numbers come from MXNet's generator, so they differ from nnabla's"
 
@@ -30,6 +30,11 @@ def broadcast(op: SymbolWriter, x: Value, *, shape: Shape) -> Value:
 @exports("Constant")
 def constant(op: SymbolWriter, *, val: float, shape: Shape) -> Value:
     return op.full(shape, val)
+
+
+@exports("Range", ignores="dtype")
+def count_up(op: SymbolWriter, *, count: Dim) -> Value:
+    return op("_contrib_arange_like", op.full((count,), 0), axis=0)
 
 
 @exports("Rand", ignores="seed", limit="draws other numbers")
@@ -70,16 +75,8 @@ def split(op: SymbolWriter, x: Value, *, axis: int) -> list[Value]:
 def slice_(op: SymbolWriter, x: Value, *, start: Sizes, stop: Sizes, step: Sizes) -> Value:
     cuts = [axis for axis, size in enumerate(x.shape) if op.result[axis] != size or step[axis] < 0]
     require_fixed((*start, *stop))
-    if any(step[axis] != 1 for axis in cuts) or len(cuts) > 1:
-        require_fixed(x.shape[axis] for axis in cuts if (start[axis], stop[axis], step[axis]) != (-1, OPEN, -1))
-    if len(cuts) == 1 and step[cuts[0]] == 1 and not is_fixed([x.shape[cuts[0]]]):
-        (axis,) = cuts
-        if stop[axis] != OPEN and op.result[axis] != stop[axis] - start[axis]:
-            require_fixed([x.shape[axis]])  # MXNet does not clip an end that lies past the axis
-        return op.slice_axis(
-            x, axis=axis, begin=start[axis], end=None if stop[axis] == OPEN else stop[axis], gives=op.result
-        )
-    if x.ndim <= KERNEL_RANK and (len(cuts) > 1 or any(step[axis] != 1 for axis in cuts)):
+    is_free = not is_fixed(x.shape[axis] for axis in cuts)
+    if x.ndim <= KERNEL_RANK and (is_free or len(cuts) > 1 or any(step[axis] != 1 for axis in cuts)):
         end = [stop[axis] if axis in cuts and stop[axis] != OPEN else None for axis in range(x.ndim)]
         return op.slice(x, begin=start, end=end, step=step, gives=op.result)
     for axis in cuts:
@@ -94,21 +91,23 @@ def slice_(op: SymbolWriter, x: Value, *, start: Sizes, stop: Sizes, step: Sizes
 
 def padded(op: SymbolWriter, x: Value, widths: Sequence[int], mode: str = "constant", value: float = 0.0) -> Value:
     """`widths` has a pair for each trailing axis. MXNet pads only the spatial axes of 4-D and 5-D data."""
-    widths = [0] * (2 * x.ndim - len(widths)) + list(widths)
+    widths = [0] * (2 * x.ndim - len(widths)) + list(require_fixed(widths))
     pairs = list(zip(widths[::2], widths[1::2]))
-    fits = mode != "reflect" or all(max(pair) < size for pair, size in zip(pairs, x.shape) if any(pair))
+    fits = mode != "reflect" or all(
+        not isinstance(size, int) or max(pair) < size for pair, size in zip(pairs, x.shape) if any(pair)
+    )
     if x.ndim in (4, 5) and any(widths) and not any(widths[:4]) and fits:
         shape = [size + sum(pair) for size, pair in zip(x.shape, pairs)]
         return op.Pad(x, mode=mode, pad_width=widths, constant_value=value, gives=shape)
     for axis, pair in enumerate(pairs):
         if any(pair):
-            size = int(x.shape[axis])
+            size = x.shape[axis]
             if fits:
                 rows = x.reshape((size_of(x.shape[:axis]), 1, size, size_of(x.shape[axis + 1 :])))
                 x = padded(op, rows, [*pair, 0, 0], mode, value).reshape(x.resized(axis, size + sum(pair)))
             else:
-                check_table_size(size + sum(pair))
-                x = gather(op, x, op.table(np.pad(np.arange(size), pair, "reflect")), axis=axis)
+                check_table_size(int(size) + sum(pair))
+                x = gather(op, x, op.table(np.pad(np.arange(int(size)), pair, "reflect")), axis=axis)
     return x
 
 
@@ -119,7 +118,7 @@ def pad(op: SymbolWriter, x: Value, *, pad_width: Sizes, mode: str, constant_val
 
 @exports("Tile")
 def tile(op: SymbolWriter, x: Value, *, reps: Sizes) -> Value:
-    x = x.reshape((1,) * (len(reps) - x.ndim) + x.shape)
+    x = x.reshape((1,) * (len(require_fixed(reps)) - x.ndim) + x.shape)
     for axis, count in enumerate(reps, x.ndim - len(reps)):
         if count != 1:  # one axis at a time, as MXNet cannot tile more than two at once
             counts = [count if other == axis else 1 for other in range(x.ndim)]

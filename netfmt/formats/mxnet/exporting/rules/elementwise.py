@@ -1,9 +1,12 @@
 """Activations, arithmetic and logic."""
 
+import math
+
 import numpy as np
 
 from netfmt.errors import UnsupportedError
 from netfmt.formats.mxnet.exporting.writer import SymbolWriter, Value, exports
+from netfmt.graph.dtypes import BOOL, DType, is_integer
 from netfmt.graph.variable import Variable, stored_tensor
 
 _UNARY = {
@@ -11,6 +14,9 @@ _UNARY = {
     "Exp": "exp",
     "Log": "log",
     "Erf": "erf",
+    "Log1p": "log1p",
+    "Expm1": "expm1",
+    "Truncate": "trunc",
     "Sin": "sin",
     "Cos": "cos",
     "Tan": "tan",
@@ -171,8 +177,12 @@ def add_n(op: SymbolWriter, *terms: Value) -> Value:
 
 
 @exports("Mod2")
-def mod(op: SymbolWriter, a: Value, b: Value, *, fmod: bool) -> Value:
+def mod(op: SymbolWriter, a: Value, b: Value, *, fmod: bool, computes_in: DType) -> Value:
     """nnabla's result takes the divisor's sign, as MXNet's does, only for a parameter that holds integers."""
+    if is_integer(computes_in):  # MXNet's own goes through float64
+        rest = a - op.binary("broadcast_div", a, b) * b
+        has_other_sign = op("_lesser_scalar", op.sign(rest) * op.sign(b), scalar=0)
+        return rest if fmod else rest + has_other_sign * b
     tensor = stored_tensor(a.source) if isinstance(a.source, Variable) else None
     if tensor is not None and tensor.dtype.kind in "iu":
         b = op.fix(b)
@@ -186,3 +196,16 @@ def dropout(op: SymbolWriter, x: Value, *, p: float) -> Value:
     if not op.training:
         raise UnsupportedError("it has no part in inference")
     return op.Dropout(x, p=p)
+
+
+@exports("Cast")
+def cast(op: SymbolWriter, x: Value, *, dtype: DType, lossless: bool) -> Value:
+    """The driver casts each result to the dtype that the graph gives it."""
+    return op("_not_equal_scalar", x, scalar=0) if dtype == BOOL and not lossless else x
+
+
+@exports("Clip")
+def clip(op: SymbolWriter, x: Value, *, low: float, high: float) -> Value:
+    if not -math.inf < low <= high < math.inf:
+        raise UnsupportedError("MXNet's clip takes two finite bounds")
+    return op.clip(x, a_min=low, a_max=high)

@@ -66,8 +66,9 @@ def convolution(
 ) -> Value:
     x, weight, bias = inputs
     # nnabla also counts a window that overhangs the padded input, if it is the only one.
-    spans = zip(require_fixed(x.shape[base_axis + 1 :]), require_fixed(weight.shape[2:]), pad, dilation)
-    x = padded(op, x, [width for size, k, p, d in spans for width in (0, max(d * (k - 1) + 1 - size - 2 * p, 0))])
+    spans = zip(x.shape[base_axis + 1 :], require_fixed(weight.shape[2:]), pad, dilation)
+    missing = [max(d * (k - 1) + 1 - size - 2 * p, 0) if isinstance(size, int) else 0 for size, k, p, d in spans]
+    x = padded(op, x, [width for after in missing for width in (0, after)])
     geometry = {"pad": pad, "stride": stride, "dilate": dilation, "num_group": group}
     return _convolved(op, "Convolution", (x, weight, bias), base_axis, **geometry)
 

@@ -11,7 +11,7 @@ from netfmt.formats.mxnet.exporting.rules.layers import one_batch_axis
 from netfmt.formats.mxnet.exporting.rules.reductions import reduced
 from netfmt.formats.mxnet.exporting.writer import Sizes, SymbolWriter, Value, exports
 from netfmt.graph.build.constants import check_table_size
-from netfmt.graph.dims import Shape, require_fixed
+from netfmt.graph.dims import Shape, is_fixed, require_fixed
 from netfmt.graph.resampling import interpolate_places
 
 _BORDER = "ignore_border"  # the shape of the result tells it
@@ -24,8 +24,16 @@ def _as_images(shape: Shape, spatial: int) -> Shape:
 
 def _overhangs(op: SymbolWriter, x: Value, kernel: Sizes, stride: Sizes, pad: Sizes) -> list[int]:
     """For each pooled axis, how far the last window reaches past the end of the data."""
-    sizes, counts = require_fixed(x.shape[-len(kernel) :]), require_fixed(op.result[-len(kernel) :])
-    return [(count - 1) * s + k - p - size for size, count, k, s, p in zip(sizes, counts, kernel, stride, pad)]
+    axes = zip(x.shape[-len(kernel) :], op.result[-len(kernel) :], kernel, stride, pad)
+    # On a free axis, it is as far as the window reaches at any size.
+    return [
+        int((count - 1) * s + k - p - size)
+        if isinstance(size, int)
+        else p
+        if count == (size + 2 * p - k) // s + 1
+        else k - 1
+        for size, count, k, s, p in axes
+    ]
 
 
 def _is_regular(op: SymbolWriter, x: Value, kernel: Sizes, stride: Sizes, pad: Sizes) -> bool:
@@ -41,7 +49,7 @@ def _pooled(op: SymbolWriter, x: Value, kind: str, kernel: Sizes, stride: Sizes,
         widths = [width for p, overhang in zip(pad, overhangs) for width in (p, max(overhang, 0))]
         x = padded(op, x, widths, value=float(np.finfo(np.float32).min) if kind == "max" else 0.0)
         for axis, overhang in enumerate(overhangs, 2):
-            x = x.cut(axis, 0, int(x.shape[axis]) + min(overhang, 0))
+            x = x.cut(axis, 0, int(x.shape[axis]) + overhang) if overhang < 0 else x
         pad = (0,) * len(kernel)
     shape = _as_images(op.result, len(kernel))
     return op.Pooling(x, pool_type=kind, kernel=kernel, stride=stride, pad=pad, **more, gives=shape)
@@ -65,6 +73,12 @@ def average_pooling(
 ) -> Value:
     if _is_regular(op, x, kernel, stride, pad):
         return _pooled(op, x, "avg", kernel, stride, pad, count_include_pad=including_pad)
+    if not is_fixed(x.shape[-len(kernel) :]):
+        return op.binary(
+            "broadcast_div",
+            _pooled(op, x, "sum", kernel, stride, pad),
+            _counted(op, x, kernel, stride, pad, including_pad),
+        )
     sizes, counts = require_fixed(x.shape[-len(kernel) :]), require_fixed(op.result[-len(kernel) :])
     check_table_size(*counts)
     lengths = []
@@ -73,6 +87,15 @@ def average_pooling(
         lengths.append(np.minimum(starts + k, size + margin) - np.maximum(starts, -margin))
     divisors = op.table(functools.reduce(np.multiply.outer, lengths)[None, None])
     return op.binary("broadcast_div", _pooled(op, x, "sum", kernel, stride, pad), divisors)
+
+
+def _counted(op: SymbolWriter, x: Value, kernel: Sizes, stride: Sizes, pad: Sizes, including_pad: bool) -> Value:
+    """How many values each window averages, found by pooling ones."""
+    overhangs = [max(overhang, 0) for overhang in _overhangs(op, x, kernel, stride, pad)]
+    margins = [width for p, overhang in zip(pad, overhangs) for width in (p, min(p, overhang))]
+    ones = padded(op, op.full((1, 1, *x.shape[-len(kernel) :]), 1), margins, value=float(including_pad))
+    ones = padded(op, ones, [width for p, overhang in zip(pad, overhangs) for width in (0, max(overhang - p, 0))])
+    return op.Pooling(ones, pool_type="sum", kernel=kernel, stride=stride, gives=(1, 1, *op.result[-len(kernel) :]))
 
 
 @exports("GlobalAveragePooling")
@@ -103,9 +126,16 @@ def interpolate(
     half_pixel: bool,
     half_pixel_for_nn: bool,
 ) -> Value:
-    sizes = list(zip(require_fixed(x.shape[-len(output_size) :]), output_size))
-    if mode == "linear" and align_corners and not half_pixel and x.ndim == 4 and len(sizes) == 2:
-        return op("_contrib_BilinearResize2D", x, height=output_size[0], width=output_size[1], gives=op.result)
+    old_sizes = x.shape[-len(output_size) :]
+    if mode == "linear" and align_corners and not half_pixel and x.ndim == 4 and len(output_size) == 2:
+        if is_fixed(output_size):
+            return op("_contrib_BilinearResize2D", x, height=output_size[0], width=output_size[1], gives=op.result)
+        return op("_contrib_BilinearResize2D", x, op.full((1, 1, *output_size), 0), mode="like", gives=op.result)
+    if mode == "nearest" and not is_fixed(old_sizes) and not align_corners and (half_pixel_for_nn or not half_pixel):
+        scales = tuple(new // old for old, new in zip(old_sizes, output_size))
+        if is_fixed(scales):
+            return unpooling(op, x, kernel=require_fixed(scales))
+    sizes = list(zip(require_fixed(old_sizes), require_fixed(output_size)))
     if mode == "nearest" and all(new % old == 0 for old, new in sizes):
         sources = [
             interpolate_places(old, new, mode, align_corners, half_pixel, half_pixel_for_nn) for old, new in sizes

@@ -2,7 +2,7 @@
 
 from netfmt.errors import UnsupportedError
 from netfmt.formats.mxnet.exporting.writer import KERNEL_RANK, Sizes, SymbolWriter, Value, exports
-from netfmt.graph.dims import follows_batch, size_of
+from netfmt.graph.dims import Dim, size_of
 
 
 def reduced(op: SymbolWriter, operator: str, x: Value, axes: Sizes, keep_dims: bool) -> Value:
@@ -27,7 +27,7 @@ def _extreme(
     return [*values, op(f"arg{operator}", x, axis=axes[0], keepdims=True, gives=x.resized(axes[0], 1))]
 
 
-for function, name in {"Sum": "sum", "Mean": "mean", "Prod": "prod"}.items():
+for function, name in {"Sum": "sum", "Mean": "mean", "Prod": "prod", "ReduceMax": "max", "ReduceMin": "min"}.items():
     exports(function)(lambda op, x, name=name, *, axes, keep_dims: reduced(op, name, x, axes, keep_dims))
 
 
@@ -45,11 +45,11 @@ def minimum(
     return _extreme(op, x, "min", axes=axes, keep_dims=keep_dims, with_index=with_index, only_index=only_index)
 
 
-@exports("CumSum", limit="along a variable batch, the values must be finite")
+@exports("CumSum", limit="along a free size, the values must be finite")
 def cumsum(op: SymbolWriter, x: Value, *, axis: int, exclusive: bool, reverse: bool) -> Value:
-    """A triangular matrix, for the one axis whose size the decomposition cannot know."""
+    """A triangular matrix, for an axis whose size the decomposition cannot know."""
     size = x.shape[axis]
-    if not follows_batch(size):
+    if isinstance(size, int):
         raise UnsupportedError("MXNet has no running sum")
     positions = op("_contrib_arange_like", x, axis=axis, gives=[size])
     comparison = ("broadcast_lesser" if reverse else "broadcast_greater") + ("" if exclusive else "_equal")
@@ -67,6 +67,25 @@ def sort(op: SymbolWriter, x: Value, *, axis: int, reverse: bool, with_index: bo
         raise UnsupportedError("MXNet's sort has a wrong gradient")
     operators = ["argsort"] if only_index else ["sort", "argsort"][: 1 + with_index]
     return [op(operator, x, axis=axis, is_ascend=not reverse) for operator in operators]
+
+
+def _add_position(operator_type: str, name: str) -> None:
+    @exports(operator_type)
+    def position(op: SymbolWriter, x: Value, *, axis: int, keep_dims: bool, last: bool) -> Value:
+        if last:
+            raise UnsupportedError("MXNet gives the first position")
+        return op(name, x, axis=axis, keepdims=True, gives=x.resized(axis, 1))
+
+
+_add_position("ArgMax", "argmax")
+_add_position("ArgMin", "argmin")
+
+
+@exports("TopK", limit="equal values may come in another order")
+def top_k(op: SymbolWriter, x: Value, *, k: Dim, axis: int, descending: bool) -> list[Value]:
+    count = 0 if k == x.shape[axis] else int(k)
+    order = {"axis": axis, "k": count, "is_ascend": not descending}
+    return op.several("topk", [x], [op.result] * 2, ret_typ="both", **order)
 
 
 @exports("BatchMatmul")
