@@ -1,0 +1,14 @@
+"""Says why a node that was kept as the source has it cannot go to another format."""
+
+from netfmt.errors import UnsupportedError
+from netfmt.graph.dims import Shape, SymbolicError, is_fixed
+from netfmt.graph.lowering.registry import decomposes
+from netfmt.graph.operators import source  # noqa: F401 - defines the operator
+from netfmt.graph.variable import Variable
+
+
+@decomposes("SourceNode", ignores="attributes opsets results")
+def source_node(*inputs: Variable | None, operator: str, reason: str, sizes: Shape) -> Variable:
+    if not is_fixed(sizes):
+        raise SymbolicError(f"{operator}: {reason}", sizes)
+    raise UnsupportedError(f"this {operator} converts only to ONNX, because {reason}")
