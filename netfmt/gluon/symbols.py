@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import mxnet as mx
+import numpy as np
 
-from netfmt import functions as F
 from netfmt.errors import NetfmtError, ShapeError, UnsupportedError, UsageError
-from netfmt.formats.mxnet.importing import Imported, Layout, import_symbol
+from netfmt.formats.mxnet.importing import Imported, Origin, import_symbol
+from netfmt.formats.mxnet.layout import Layout
 from netfmt.formats.mxnet.symbol import symbol_of
 from netfmt.formats.options import ReadOptions
 from netfmt.formats.validation import as_shapes
@@ -19,6 +20,7 @@ from netfmt.gluon.batches import numbered
 from netfmt.gluon.checks import require_block, running
 from netfmt.gluon.weights import Slot, Slots, is_deferred
 from netfmt.gluon.wiring import Loss, Wiring, blocks_within
+from netfmt.graph.build.layout import reshape, transpose
 from netfmt.graph.dims import BATCH
 from netfmt.graph.names import ParameterNames
 from netfmt.graph.program import Program, rewrite
@@ -118,15 +120,16 @@ def _imported(
     heads: Mapping[str, Any], arrays: Mapping[str, Any], shapes: Mapping[str, Any], training: bool
 ) -> Imported:
     symbol = symbol_of(json.loads(mx.sym.Group(list(heads.values())).tojson()))
-    used = Tensors({name: array for name, array in arrays.items() if name in symbol.variables})
+    # An archive's networks compute in float32, whatever its arrays hold.
+    used = Tensors({name: x.astype(np.float32, copy=False) for name, x in arrays.items() if name in symbol.variables})
     options = ReadOptions(
         as_shapes({name: shape for name, shape in shapes.items() if name in symbol.variables}), training=training
     )
-    program, layouts = import_symbol(symbol, used, options)
+    program, origins = import_symbol(symbol, used, options)
     inputs = {name: program.inputs.get(name, Variable(shape)) for name, shape in shapes.items()}
     renamed = dict(zip(program.outputs, heads))
     outputs = {renamed[name]: y for name, y in program.outputs.items()}
-    return Imported(Program(inputs, outputs), layouts)
+    return Imported(Program(inputs, outputs), origins)
 
 
 def _usual_shape(loss: Loss, name: Any, runtime: Program) -> tuple[int, ...]:
@@ -141,25 +144,28 @@ def _usual_shape(loss: Loss, name: Any, runtime: Program) -> tuple[int, ...]:
 
 def _joined(imports: Mapping[str, Imported], parameters: Mapping[str, Any], arrays: Mapping[str, Any]) -> Traced:
     """Give the programs one set of parameters. One that they lay out in two ways keeps MXNet's layout."""
-    wanted: dict[str, set[Layout]] = {name: set() for name in parameters}
+    wanted: dict[str, set[Origin]] = {name: set() for name in parameters}
     for imported in imports.values():
-        for layout in imported.layouts.values():
-            wanted[layout.name].add(layout)
+        for origin in imported.origins.values():
+            wanted[origin.name].add(origin)
     names, slots, shared = ParameterNames(), {}, {}
     for name, parameter in parameters.items():
-        layout = next(iter(wanted[name])) if len(wanted[name]) == 1 else Layout(name)
+        _, layout = next(iter(wanted[name])) if len(wanted[name]) == 1 else Origin.as_stored(name, arrays[name].shape)
         key = names.claim(name)
-        slots[key] = Slot(parameter, layout.apply, layout.undo)
-        shared[name] = Variable.from_numpy_array(layout.apply(arrays[name]), True, name=key)
+        slots[key] = Slot(parameter, layout.to_nnabla, layout.to_mxnet)
+        shared[name] = Variable.from_numpy_array(np.asarray(layout.to_nnabla(arrays[name]), order="C"), True, name=key)
     programs = {}
-    for title, (program, layouts) in imports.items():
-        swapped = {x: shared[layout.name] for x, layout in layouts.items()}
-        swapped |= {x: _laid_out(swapped[x], layout) for x, layout in layouts.items() if len(wanted[layout.name]) > 1}
+    for title, (program, origins) in imports.items():
+        swapped = {
+            x: _laid_out(shared[name], layout) if len(wanted[name]) > 1 else shared[name]
+            for x, (name, layout) in origins.items()
+        }
         programs[title] = dataclasses.replace(rewrite(program, lambda call, inputs: None, swapped), name=title)
     return Traced(programs, slots)
 
 
 def _laid_out(x: Variable, layout: Layout) -> Variable:
-    for function, argument, _ in layout.steps:
-        x = F.reshape(x, argument) if function == "Reshape" else F.transpose(x, argument)
-    return x
+    """`layout.to_nnabla`, as functions in the graph."""
+    for shape, order in reversed(layout.steps):
+        x = transpose(reshape(x, [shape[axis] for axis in order]), np.argsort(order).tolist())
+    return reshape(x, layout.nnabla_shape)

@@ -1,11 +1,8 @@
 """One table of small graphs. tools/recorders/record_mxnet.py stores what real MXNet computes for each."""
 
-import numpy as np
-
 from tests.support.mxnet_graphs import B, Graph, label, op, w, x
 
 HALVES = [-2.5, -1.5, -0.5, -0.25, 0, 0.5, 1, 1.5, 2.5]
-ROIS = [[0, 1, 1, 9, 7], [1, 0.5, 2.5, 3.2, 11], [1, 4, 4, 4.5, 4.2], [0, 10, 9, 30, 30]]
 CASES = {}
 
 
@@ -50,13 +47,6 @@ def rnn(mode, layers, directions, states, data=None, **attributes):
     size = directions * gates * 2 * (3 + (layers - 1) * directions * 2 + layers * 4)
     attributes |= {"state_size": 2, "num_layers": layers, "bidirectional": directions == 2}
     return op("RNN", data or x(4, B, 3), w(size), *states, mode=mode, **attributes)
-
-
-def boxes(count):
-    random = np.random.RandomState(count)
-    corners = random.uniform(0, 1, (2, count, 2))
-    columns = random.randint(-1, 2, (2, count, 1)), random.uniform(0, 1, (2, count, 1)), corners, corners + 0.8
-    return x(B, count, 6, values=np.concatenate(columns, axis=2))
 
 
 # Value by value
@@ -334,20 +324,6 @@ single(
     sampler_type="bilinear",
     target_shape=(3, 2),
 )
-
-# Detection
-_anchors = {"sizes": (0.2, 0.4), "ratios": (4, 1)}, {"clip": True, "steps": (0.3, 0.2), "offsets": (0.1, 0.7)}
-variants("_contrib_MultiBoxPrior", [x(B, 1, 2, 3)], *_anchors)
-_decodings = {}, {"format": "corner", "clip": 0.3, "std0": 0.1, "std1": 0.3, "std2": 0.2, "std3": 0.4}
-variants("_contrib_box_decode", [x(B, 3, 4), w(1, 3, 4)], *_decodings)
-_regions = [x(2, 2, 6, 7), x(values=ROIS)]
-variants(
-    "_contrib_ROIAlign", _regions, {}, {"sample_ratio": 2}, {"aligned": True}, pooled_size=(2, 3), spatial_scale=0.5
-)
-variants("ROIPooling", _regions, {"pooled_size": (2, 3)}, {"pooled_size": (1, 1)}, spatial_scale=0.5)
-_suppression = {}, {"id_index": 0, "topk": 7}, {"id_index": 0, "force_suppress": True, "background_id": 0}
-variants("_contrib_box_nms", [boxes(12)], *_suppression, overlap_thresh=0.3, valid_thresh=0.2)
-single("_contrib_box_nms", boxes(8), in_format="center", out_format="center")
 
 _input = x(B, 3)
 case("two_nodes_with_one_name", op("elemwise_sub", op("exp", _input, name="fwd"), op("tanh", _input, name="fwd")))

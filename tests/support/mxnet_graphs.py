@@ -9,6 +9,7 @@ import numpy as np
 
 B = -1  # an axis that follows the batch
 BATCH_SIZE = 2
+DTYPES = ["float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool"]  # by MXNet's code
 
 
 class Value(NamedTuple):
@@ -19,14 +20,17 @@ class Value(NamedTuple):
         return Value(self.node, output)
 
 
-def op(operator, *inputs, name=None, **attributes):
+def op(operator, *inputs, name=None, subgraphs=(), **attributes):
     attributes = {key: str(value) for key, value in attributes.items()}
-    return Value({"op": operator, "name": name, "inputs": inputs, "attrs": attributes})
+    return Value({"op": operator, "name": name, "inputs": inputs, "attrs": attributes, "subgraphs": subgraphs})
 
 
 def _variable(is_input, shape, values, low, name, attributes):
+    dtype = attributes.pop("dtype", "float32")
+    if dtype != "float32":
+        attributes["__dtype__"] = DTYPES.index(dtype)
     variable = op("null", name=name, **attributes)
-    variable.node.update(is_input=is_input, shape=shape or np.shape(values), values=values, low=low)
+    variable.node.update(is_input=is_input, shape=shape or np.shape(values), values=values, low=low, dtype=dtype)
     return variable
 
 
@@ -63,6 +67,8 @@ class Graph:
             place = self._places[id(node)] = len(self._nodes)
             name = node["name"] or f"n{place}"
             self._nodes.append({"op": node["op"], "name": name, "attrs": node["attrs"], "inputs": inputs})
+            if node["subgraphs"]:
+                self._nodes[-1]["subgraphs"] = list(node["subgraphs"])
             if "shape" in node:
                 self._fill(name, node)
         return [self._places[id(node)], value.output, 0]
@@ -70,7 +76,7 @@ class Graph:
     def _fill(self, name, node):
         shape = [BATCH_SIZE if size == B else size for size in node["shape"]]
         values = self._random.uniform(node["low"], 2, shape) if node["values"] is None else node["values"]
-        (self.inputs if node["is_input"] else self.weights)[name] = np.reshape(values, shape).astype(np.float32)
+        (self.inputs if node["is_input"] else self.weights)[name] = np.reshape(values, shape).astype(node["dtype"])
         if node["is_input"]:
             self.shapes[name] = node["shape"]
 
@@ -90,9 +96,9 @@ def file_bytes(records, names):
 
 
 def params_bytes(arrays):
-    """Float32 arrays by key, in version 2."""
+    """Arrays by key, in version 2."""
     records = [
-        struct.pack(f"<Iii{a.ndim}q3i", 0xF993FAC9, 0, a.ndim, *a.shape, 1, 0, 0) + a.astype("<f4").tobytes()
+        struct.pack(f"<Iii{a.ndim}q3i", 0xF993FAC9, 0, a.ndim, *a.shape, 1, 0, DTYPES.index(a.dtype.name)) + a.tobytes()
         for a in arrays.values()
     ]
     return file_bytes(records, list(arrays))

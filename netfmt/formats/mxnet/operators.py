@@ -3,6 +3,7 @@
 _SPELLINGS = {
     "BatchNorm": "BatchNorm_v1 CuDNNBatchNorm",
     "BlockGrad": "stop_gradient",
+    "CTCLoss": "ctc_loss _contrib_CTCLoss _contrib_ctc_loss",
     "Cast": "cast",
     "Concat": "concat",
     "Convolution": "Convolution_v1",
@@ -13,7 +14,6 @@ _SPELLINGS = {
     "SliceChannel": "split",
     "SoftmaxOutput": "Softmax",
     "SwapAxis": "swapaxes",
-    "_contrib_MultiBoxPrior": "MultiBoxPrior",
     "_contrib_box_nms": "_contrib_box_non_maximum_suppression",
     "_copy": "identity",
     "_zeros": "_zeros_without_dtype",
@@ -36,14 +36,21 @@ _CAPITALIZED = """
     _Maximum _Minimum _Power _Mod _Hypot _Equal _Not_Equal _Greater _Greater_Equal _Lesser _Lesser_Equal
     _Logical_And _Logical_Or _Logical_Xor _Plus _Minus _RMinus _Mul _Div _RDiv _RMod _RPower
 """.split()  # noqa: SIM905
+_ONCE_WITHOUT_PREFIX = """
+    MultiBoxPrior MultiBoxDetection MultiBoxTarget Proposal MultiProposal PSROIPooling DeformableConvolution ROIAlign
+""".split()  # noqa: SIM905
 
 # Other spellings, each with the one that MXNet 1.9 writes.
 ALIASES = {
     **{name: name.lower() for name in _CAPITALIZED},
     **{f"_{name.replace('_', '')}Scalar": f"{name.lower()}_scalar" for name in _CAPITALIZED},
     **{f"linalg_{name}": f"_linalg_{name}" for name in ("gemm", "gemm2", "det", "slogdet", "inverse", "potrf")},
+    **{name: f"_contrib_{name}" for name in _ONCE_WITHOUT_PREFIX},
     **{alias: name for name, aliases in _SPELLINGS.items() for alias in aliases.split()},
 }
+
+# Before 0.7, these had one name for both orders of their operands.
+WITH_SCALAR_ON_LEFT = {f"_{word}_scalar": f"_r{word}_scalar" for word in ("minus", "div", "power")}
 
 BATCH_NORMS = ("BatchNorm", "_contrib_SyncBatchNorm")
 STATISTICS = ("moving_mean", "moving_var")
@@ -57,12 +64,20 @@ LOSS_HEADS = frozenset(
     | {f"{kind}RegressionOutput" for kind in ("Linear", "Logistic", "MAE")}
 )
 
+# The positions of the inputs that are labels.
+LABEL_INPUTS = {
+    **dict.fromkeys((*LOSS_HEADS, "softmax_cross_entropy", "_contrib_MultiBoxTarget"), slice(1, 2)),
+    "CTCLoss": slice(1, None),
+}
+
 # The positions of the inputs that are weights.
 WEIGHT_INPUTS = {
     **dict.fromkeys(BATCH_NORMS, slice(1, None)),
     **dict.fromkeys(("Convolution", "Deconvolution", "FullyConnected"), slice(1, None)),
     **dict.fromkeys(("InstanceNorm", "LayerNorm", "GroupNorm", "LeakyReLU"), slice(1, None)),
     **dict.fromkeys(("Embedding", "RNN"), slice(1, 2)),
+    "_contrib_DeformableConvolution": slice(2, None),
+    "_contrib_ModulatedDeformableConvolution": slice(3, None),
 }
 
 # What follows the node's name in the name of each output, where that is not "output" or "output<number>".

@@ -2,22 +2,21 @@
 
 import json
 import re
-import zlib
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from netfmt import limits
-from netfmt.errors import FormatError, UsageError, listed, unknown_name
+from netfmt.errors import FormatError, LimitError, UsageError, listed, rewording, unknown_name
 from netfmt.formats.mxnet import operators
-from netfmt.formats.mxnet.attributes import parsed
+from netfmt.formats.mxnet.attributes import Bounds, parsed
 from netfmt.formats.mxnet.operators import ALIASES, LOSS_HEADS
 from netfmt.graph.names import UniqueNames
 from netfmt.io.files import Source
 
 _ANNOTATION = re.compile(r"__.*__|(.*_)?(lr_mult|wd_mult|ctx_group|force_mirroring|mirror_stage|profiler_scope)")
-_WEIGHT_NAME = re.compile(r"(.*[_.])?(weight|bias|gamma|beta|(moving|running)_(mean|var))")
+_WEIGHT_NAME = re.compile(r"(.*[_.])?(weight|bias|gamma|beta|(moving|running)_(mean|var))|.*_quantize(_min|_max)?")
 _UNVERSIONED = 800
 
 
@@ -37,6 +36,7 @@ class Node:
     inputs: list[Ref]
     arguments: dict[str, str]
     annotations: dict[str, str]
+    subgraphs: list["Symbol"] = field(default_factory=list)
 
     @property
     def is_variable(self) -> bool:
@@ -68,11 +68,21 @@ class Node:
 
 @dataclass
 class Symbol:
-    """A graph whose nodes come after their inputs. Each variable has one node, and a name of its own."""
+    """A graph whose nodes come after their inputs.
+
+    Each variable has one node, and a name of its own, except in a subgraph, which binds its variables by position.
+    With `numpy_shapes`, an array may have no axes or no elements, and an unknown size is -1 where it else is 0.
+    """
 
     nodes: list[Node]
     heads: list[Ref]
     version: int
+    numpy_shapes: bool = False
+
+    @cached_property
+    def inputs(self) -> list[Ref]:
+        """The variables, in the order by which a node passes its inputs to this subgraph."""
+        return [Ref(index) for index, node in enumerate(self.nodes) if node.is_variable]
 
     @cached_property
     def variables(self) -> dict[str, int]:
@@ -85,14 +95,21 @@ class Symbol:
 
     @cached_property
     def frozen(self) -> set[str]:
-        """The variables that get no gradient. Gluon's constants are known by their initializer."""
+        """The variables that training leaves alone. Gluon's constants are known by their initializer."""
         constants = {node.name for node in self.nodes if "constant_" in node.annotations.get("__init__", "").lower()}
-        return constants | self.statistics
+        unlearned = {node.name for node in self.nodes if node.is_variable and _has_no_rate(node, "lr_mult")}
+        for node in self.nodes:  # old files say so on the layer, as in weight_lr_mult
+            for name in self._names(node.weight_inputs):
+                if _has_no_rate(node, f"{name.removeprefix(node.name + '_')}_lr_mult"):
+                    unlearned.add(name)
+        return constants | unlearned | self.statistics
 
     @cached_property
     def weights(self) -> set[str]:
         """The variables that are plainly no inputs, by their use, their name or their annotations."""
         declared = {node.name for node in self.nodes if node.is_variable and _is_declared_weight(node)}
+        quantized = [node for node in self.nodes if node.op.startswith(("_sg_mkldnn_", "_contrib_quantized_"))]
+        declared |= self._names(ref for node in quantized for ref in node.inputs[1:])
         return declared | self._names(ref for node in self.nodes for ref in node.weight_inputs)
 
     def _names(self, refs: Iterable[Ref]) -> set[str]:
@@ -137,6 +154,11 @@ class Symbol:
         return sorted(needed)
 
 
+def _has_no_rate(node: Node, key: str) -> bool:
+    text = node.annotations.get(f"__{key}__", node.annotations.get(key, ""))
+    return bool(re.fullmatch(r"0+\.?0*", text.strip()))
+
+
 def _is_declared_weight(variable: Node) -> bool:
     from_gluon = {"__shape__", "__wd_mult__"} <= variable.annotations.keys()
     return from_gluon or bool(_WEIGHT_NAME.fullmatch(variable.name))
@@ -144,27 +166,39 @@ def _is_declared_weight(variable: Node) -> bool:
 
 def symbol_of(document: Any, where: str = "the symbol") -> Symbol:
     """Check and modernize a decoded symbol file. `where` names it in messages."""
-    if not isinstance(document, dict) or not all(isinstance(document.get(key), list) for key in ("nodes", "heads")):
+    if not _has_graph(document):
         raise FormatError(f'{where}: is no MXNet symbol, which has the lists "nodes" and "heads"')
-    limits.check(f"{where}: the number of nodes", len(document["nodes"]), limits.UNROLLED_NODES)
-    reader = _Reader(_version(document))
-    part = ""
+    reader = _Reader(_number(document, "mxnet_version", _UNVERSIONED), bool(_number(document, "is_np_shape", 0)))
     try:
-        for number, entry in enumerate(document["nodes"]):
-            part = f"node {number}"
-            reader.add(entry)
-        part = '"heads"'
-        return Symbol(reader.nodes, reader.refs(document["heads"]), reader.version)
+        return reader.read(document)
     except FormatError as error:
-        raise FormatError(f"{where}: {part}: {error}. The file is damaged") from None
+        advice = "" if isinstance(error, LimitError) else ". The file is damaged"
+        raise type(error)(f"{where}: {error}{advice}") from None
+
+
+def _has_graph(document: Any) -> bool:
+    return isinstance(document, dict) and all(isinstance(document.get(key), list) for key in ("nodes", "heads"))
 
 
 class _Reader:
-    def __init__(self, version: int) -> None:
+    def __init__(self, version: int, numpy_shapes: bool, depth: int = 0) -> None:
+        limits.check("the depth of subgraphs", depth, limits.NESTING_DEPTH)
         self.version = version
+        self.numpy_shapes = numpy_shapes
+        self.depth = depth
         self.nodes: list[Node] = []
         self._variables: dict[str, int] = {}
         self._places: list[int] = []  # in `nodes`, by position in the file
+
+    def read(self, document: dict[str, Any]) -> Symbol:
+        limits.check("the number of nodes", len(document["nodes"]), limits.UNROLLED_NODES)
+        part = ""
+        with rewording(lambda message: f"{part}: {message}"):
+            for number, entry in enumerate(document["nodes"]):
+                part = f"node {number}"
+                self.add(entry)
+            part = '"heads"'
+            return Symbol(self.nodes, self.refs(document["heads"]), self.version, self.numpy_shapes)
 
     def add(self, entry: Any) -> None:
         if not isinstance(entry, dict) or not all(isinstance(entry.get(key), str) for key in ("op", "name")):
@@ -180,8 +214,10 @@ class _Reader:
             annotates = node.is_variable or (key == "attr" and "param" in entry)
             for name, text in attributes.items():
                 (node.annotations if annotates or _ANNOTATION.fullmatch(name) else node.arguments)[name] = text
-        if subgraphs := entry.get("subgraphs"):
-            node.arguments["subgraphs"] = f"CRC {zlib.crc32(json.dumps(subgraphs).encode()):08x}"
+        subgraphs = entry.get("subgraphs") or []
+        if not isinstance(subgraphs, list) or not all(map(_has_graph, subgraphs)):
+            raise FormatError('"subgraphs" must be a list of symbols')
+        node.subgraphs = [_Reader(self.version, self.numpy_shapes, self.depth + 1).read(each) for each in subgraphs]
         if not node.is_variable:
             node.inputs = self.refs(entry.get("inputs"))
             limits.check("the number of outputs", node.output_count, limits.UNROLLED_NODES)
@@ -189,13 +225,13 @@ class _Reader:
             node.inputs += [
                 Ref(self._place(Node("null", f"{node.name}_{s}", [], {}, {}))) for s in operators.STATISTICS
             ]
-        if node.op in ("argmax", "argmin") and self.version < 905 and node.arguments.get("axis") == "-1":
-            del node.arguments["axis"]
+        _modernize(node, self.version)
         self._places.append(self._place(node))
 
     def _place(self, node: Node) -> int:
         """MXNet binds values by name, so variables that share one are the same."""
-        place = self._variables.setdefault(node.name, len(self.nodes)) if node.is_variable else len(self.nodes)
+        is_named = node.is_variable and not self.depth
+        place = self._variables.setdefault(node.name, len(self.nodes)) if is_named else len(self.nodes)
         if place == len(self.nodes):
             self.nodes.append(node)
         return place
@@ -213,11 +249,26 @@ class _Reader:
         raise FormatError(f"{str(entry)[:80]} is no output of an earlier node")
 
 
-def _version(document: dict[str, Any]) -> int:
-    match document.get("attrs"):
-        case {"mxnet_version": ["int", int(version)]}:
-            return version
-    return _UNVERSIONED
+def _modernize(node: Node, version: int) -> None:
+    """Respell the arguments whose meaning has changed."""
+    if node.op in ("argmax", "argmin") and version < 905 and node.arguments.get("axis") == "-1":
+        del node.arguments["axis"]
+    if node.op.endswith("_scalar") and "scalar_on_left" in node.arguments:
+        if node.get("scalar_on_left", bool):
+            node.op = operators.WITH_SCALAR_ON_LEFT.get(node.op, node.op)
+        del node.arguments["scalar_on_left"]
+    if node.op == "slice" and version < 10400 and "end" in node.arguments:
+        begins, ends = node.get("begin", Bounds, ()), node.get("end", Bounds)
+        if len(begins) == len(ends) and (0, 0) in zip(begins, ends):
+            node.arguments["end"] = str(tuple(None if pair == (0, 0) else pair[1] for pair in zip(begins, ends)))
+
+
+def _number(document: dict[str, Any], name: str, default: int) -> int:
+    attributes = document.get("attrs")
+    match attributes.get(name) if isinstance(attributes, dict) else None:
+        case ["int", int(number)]:
+            return number
+    return default
 
 
 def _output_name(node: Node, output: int, has_several: bool) -> str:

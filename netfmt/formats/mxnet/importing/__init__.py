@@ -4,6 +4,6 @@ from netfmt.formats.mxnet.importing import rules  # noqa: F401 - importing the r
 from netfmt.formats.mxnet.importing.book import imports as RULES
 from netfmt.formats.mxnet.importing.boundary import Boundary
 from netfmt.formats.mxnet.importing.convert import Imported, import_symbol, infer_types
-from netfmt.formats.mxnet.importing.layouts import Layout
+from netfmt.formats.mxnet.importing.parameters import Origin
 
-__all__ = ["RULES", "Boundary", "Imported", "Layout", "import_symbol", "infer_types"]
+__all__ = ["RULES", "Boundary", "Imported", "Origin", "import_symbol", "infer_types"]

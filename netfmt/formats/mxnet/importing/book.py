@@ -1,39 +1,57 @@
 """The table of import rules, and how a node's inputs and attribute strings reach one.
 
-A rule takes Variables by position, and MXNet's arguments as keywords whose annotations say how to parse them.
-It may also take `training`, and `element`, the name of its first input's dtype.
-Weights hold no values while rules run, so whatever a rule does to one is a function in the graph.
+A rule takes Variables by position, and MXNet's arguments as keywords whose annotations say how to parse them. Its
+results have the dtypes that MXNet gives them. Weights hold no values while rules run, so whatever a rule does to one is
+a function in the graph. It may also name these keywords:
+
+    training: whether to keep what acts only in training.
+    numpy_shapes: whether arrays may have no axes or no elements.
+    node: the Node itself.
+    subgraphs: a Subgraph for each of the node's.
+    values_of: a ValuesOf, for a rule that needs a weight's numbers to build its graph.
 """
 
 import functools
 import inspect
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 from netfmt.errors import ShapeError, UnsupportedError
 from netfmt.formats.mxnet.attributes import parsed
-from netfmt.formats.mxnet.symbol import Node
-from netfmt.graph.dtypes import FLOAT32
+from netfmt.formats.mxnet.symbol import Node, Symbol
 from netfmt.graph.rules import RuleBook
-from netfmt.graph.variable import Variable, cast
+from netfmt.graph.variable import Variable
+from netfmt.model.tensors import Array
 
-imports = RuleBook(ignores="num_args workspace cudnn_tune cudnn_off ctx is_int forward_stype")
+imports = RuleBook(ignores="num_args workspace cudnn_tune cudnn_off ctx forward_stype")
+
+# The values of a weight or a constant, and None for anything else.
+ValuesOf = Callable[[Variable], Array | None]
 
 _signature = functools.cache(inspect.signature)
 
 
+class Subgraph(Protocol):
+    @property
+    def symbol(self) -> Symbol: ...
+
+    def __call__(self, inputs: Sequence[Variable], /) -> list[Variable]:
+        """Its outputs, given a value for each of `symbol.inputs`."""
+
+
 def converted(node: Node, inputs: Sequence[Variable], **context: Any) -> Sequence[Variable]:
     rule = imports[node.op]
+    typed = rule.keywords.keys() - context.keys() - {"node"}
     arguments = {
-        name: parsed(name, text, rule.keywords[name].annotation) if name in rule.keywords else text
+        name: parsed(name, text, rule.keywords[name].annotation) if name in typed else text
         for name, text in node.arguments.items()
     }
     try:
         _signature(rule.function).bind(*inputs, **dict.fromkeys(rule.keywords))
     except TypeError:
         raise ShapeError(f"cannot have {len(inputs)} inputs") from None
-    outputs = rule(*inputs, arguments=arguments, **context)
-    return [cast(y, FLOAT32, lossless=True) for y in ([outputs] if isinstance(outputs, Variable) else outputs)]
+    outputs = rule(*inputs, arguments=arguments, node=node, **context)
+    return [outputs] if isinstance(outputs, Variable) else list(outputs)
 
 
 def one_of(name: str, value: object, *allowed: object) -> None:

@@ -1,40 +1,68 @@
-"""The dtype that MXNet gives each result, and the float32 values that stand for it."""
+"""MXNet's dtypes: their names, and those of the inputs that a symbol leaves open."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from netfmt import functions as F
+import numpy as np
+
+from netfmt.errors import UnsupportedError, warn
+from netfmt.formats.mxnet.operators import BATCH_NORMS
 from netfmt.formats.mxnet.records import DTYPES
-from netfmt.formats.mxnet.symbol import Node
-from netfmt.graph.build.arithmetic import truncate, wrapped
-from netfmt.graph.variable import Variable
+from netfmt.formats.mxnet.symbol import Node, Ref, Symbol
+from netfmt.graph.dtypes import FLOAT32, DType
+from netfmt.graph.variable import Variable, cast
 
 LOWEST = -3.4028234663852886e38  # of float32
+INT32 = np.dtype(np.int32)
 
-# The input whose dtype the result has, where that is not the first.
-_DTYPE_INPUT = {"Embedding": 1, "where": 1}
-_FLOAT_UNLESS_TOLD = ("one_hot", "argsort")
-
-
-def is_integer(dtype: str) -> bool:
-    return "float" not in dtype
-
-
-def as_type(x: Variable, dtype: str) -> Variable:
-    """The float32 values that stand for `x` once C has cast it to `dtype`."""
-    if dtype == "bool":
-        return F.not_equal_scalar(x, 0)
-    if dtype in ("uint8", "int8"):
-        return wrapped(truncate(x), dtype)
-    return truncate(x) if is_integer(dtype) else x
+# The inputs that have the dtype of the result, for the operators where those are not all of them.
+_TYPED_AS_RESULT = {
+    **dict.fromkeys(("Cast", "amp_cast", "amp_multicast", "one_hot", "Embedding", "_image_to_tensor"), slice(0)),
+    **dict.fromkeys(("take", "pick", "batch_take", "gather_nd", "softmax", "_npi_take", *BATCH_NORMS), slice(1)),
+    **dict.fromkeys(("SequenceMask", "SequenceLast", "SequenceReverse", "slice_like", "reshape_like"), slice(1)),
+    **dict.fromkeys(("where", "_npi_where"), slice(1, None)),
+    "RNN": slice(4),
+}
 
 
-def result_dtype(node: Node, output: int, inputs: Sequence[str]) -> str:
-    told: str = node.get("dtype", str | None) or node.get("out_dtype", str | None) or ""
-    if node.op in ("shape_array", "size_array"):
-        return "int64"
-    if node.op == "topk":
-        gives_indices = output == 1 or node.get("ret_typ", str, "indices") == "indices"
-        return (told or "float32") if gives_indices else inputs[0]
-    if told in DTYPES and node.op not in ("zeros_like", "ones_like"):  # which MXNet lets have any argument
-        return told
-    return "float32" if node.op in _FLOAT_UNLESS_TOLD else inputs[_DTYPE_INPUT.get(node.op, 0)]
+def dtype_named(name: str) -> DType:
+    if name == "bfloat16":
+        warn("what MXNet computes in bfloat16 is computed in float32")
+        return FLOAT32
+    if name not in DTYPES:
+        raise UnsupportedError(f"dtype={name} is not supported")
+    return np.dtype(name)
+
+
+def cast_to(x: Variable, name: str | None) -> Variable:
+    """For an argument such as `dtype`, which may be unset."""
+    return x if name is None else cast(x, dtype_named(name))
+
+
+def as_float(x: Variable) -> Variable:
+    """MXNet's mathematical functions take integers as float32."""
+    return x if x.dtype.kind == "f" else cast(x, FLOAT32)
+
+
+def lowest(dtype: DType) -> float:
+    return float(np.finfo(dtype).min) if dtype.kind == "f" else np.iinfo(dtype).min
+
+
+def stated_dtype(node: Node) -> DType | None:
+    code = node.get("__dtype__", int, -1) if node.is_variable else -1
+    return np.dtype(DTYPES[code]) if 0 <= code < len(DTYPES) else None
+
+
+def implied_dtypes(symbol: Symbol, order: Sequence[int], known: Mapping[Ref, DType]) -> dict[Ref, DType]:
+    """What the readers of a value need it to be, as a float16 convolution needs float16 data."""
+    implied: dict[Ref, DType] = {}
+    for index in reversed(order):
+        node = symbol.nodes[index]
+        if node.op in ("softmax", "batch_take") and len(node.inputs) > 1:
+            implied[node.inputs[1]] = INT32
+        if node.subgraphs or "quantize" in node.op:
+            continue
+        alike = node.data_inputs[_TYPED_AS_RESULT.get(node.op, slice(None))]
+        floats = [known[ref] for ref in alike if ref in known and known[ref].kind == "f"]
+        if (dtype := floats[0] if floats else implied.get(Ref(index))) is not None:
+            implied |= {ref: dtype for ref in alike if ref not in implied}
+    return implied

@@ -1,75 +1,118 @@
 """One pass over a symbol that converts every node it can, and keeps what went wrong with the others."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from netfmt.errors import GraphError, NetfmtError, ShapeError, UnsupportedError, UnsupportedNode, UsageError
+from netfmt import limits
+from netfmt.errors import (
+    FormatError,
+    GraphError,
+    NetfmtError,
+    Refusals,
+    ShapeError,
+    UnsupportedError,
+    UsageError,
+    naming,
+)
 from netfmt.formats.mxnet.attributes import Ints
 from netfmt.formats.mxnet.importing.book import converted, imports
-from netfmt.formats.mxnet.importing.dtypes import result_dtype
 from netfmt.formats.mxnet.importing.weights import usual_weight_shapes, weight_shapes
+from netfmt.formats.mxnet.plugins import Plugin, operator_name
 from netfmt.formats.mxnet.symbol import Node, Ref, Symbol
-from netfmt.graph.dims import Dim, data_size, follows_batch, is_fixed
-from netfmt.graph.variable import Variable, producer
+from netfmt.graph.build.constants import known_values
+from netfmt.graph.dims import Dim, data_size, depends_on_data, is_fixed
+from netfmt.graph.shapes.checks import common
+from netfmt.graph.variable import Variable, placeholder, producer
+from netfmt.model.tensors import Array, Tensor, array_of
 
-_FILLED = ("_zeros", "_ones", "_full")
+TASK = "convert from MXNet"
+NO_RULE = "there is no rule for this operator"
+
+_FILLED = ("_zeros", "_ones", "_full", "_npi_zeros", "_npi_ones", "_npi_full")
 # Operators whose inputs' axes do not correspond.
 _UNALIGNED = ("dot", "take", "gather_nd")
 
 
-class Walk:
-    """Converts the nodes at `order`, given the `values` and `dtypes` that are known. The rest are passed over.
+@dataclass(frozen=True)
+class Context:
+    """What a walk shares with the walks of its subgraphs. With `stops_at_fault`, it ends at the first."""
 
-    Recurrent layers start from zeros whose batch size, or more, is left at 0. Each such size gets a symbol of its own,
+    training: bool = False
+    weights: Mapping[Variable, Tensor] = field(default_factory=dict)
+    plugins: Mapping[str, Plugin] = field(default_factory=dict)
+    stops_at_fault: bool = False
+
+    def values_of(self, x: Variable) -> Array | None:
+        return array_of(self.weights[x]).reshape(x.shape) if x in self.weights else known_values(x)
+
+
+@dataclass(frozen=True)
+class _Subgraph:
+    symbol: Symbol
+    context: Context
+
+    def __call__(self, inputs: Sequence[Variable], /) -> list[Variable]:
+        symbol = self.symbol
+        if len(inputs) != len(symbol.inputs):
+            raise ShapeError(f"its subgraph has {len(symbol.inputs)} inputs, but gets {len(inputs)}")
+        limits.spend("a subgraph", nodes=len(symbol.nodes))
+        walk = Walk(symbol, symbol.behind(symbol.heads), dict(zip(symbol.inputs, inputs)), self.context)
+        walk.refusals.raise_any(TASK)
+        if walk.faults:
+            raise walk.faults[0]
+        return [walk.values[ref] for ref in symbol.heads]
+
+
+class Walk:
+    """Converts the nodes at `order`, given the `values` that are known. The rest are passed over.
+
+    Recurrent layers start from zeros whose batch size, or more, is left open. Each such size gets a symbol of its own,
     until a node joins it with a known size. Then the nodes that waited for it are converted again.
     """
 
-    def __init__(
-        self,
-        symbol: Symbol,
-        order: Sequence[int],
-        values: Mapping[Ref, Variable],
-        dtypes: Mapping[Ref, str],
-        training: bool = False,
-    ) -> None:
+    def __init__(self, symbol: Symbol, order: Sequence[int], values: Mapping[Ref, Variable], context: Context) -> None:
         self.symbol = symbol
         self.values = dict(values)
-        self.dtypes = dict(dtypes)
-        self.refused: list[UnsupportedNode] = []
+        self.refusals = Refusals()
         self.faults: list[NetfmtError] = []
         self._given = set(values)
-        self._training = training
+        self._context = context
         self._waiting: dict[Dim, set[int]] = {}
         self._open_sizes: dict[tuple[int, int], Dim] = {}
         self._settled: dict[Dim, Dim] = {}
-        for index in order:
-            if not symbol.nodes[index].is_variable:
-                self._attempt(index)
-        if all(Ref(index) in self.values for index in order if not symbol.nodes[index].is_variable):
+        operators = [index for index in order if not symbol.nodes[index].is_variable]
+        for index in operators:
+            self._attempt(index)
+            if self.faults and context.stops_at_fault:
+                return
+        if all(Ref(index) in self.values for index in operators):
             for index in sorted({min(waiting) for waiting in self._waiting.values()}):
                 self._refuse(symbol.nodes[index], "nothing tells the size that its shape leaves at 0")
 
     def _attempt(self, index: int) -> None:
         node = self.symbol.nodes[index]
+        label = f'{node.op} "{node.name}"'
         try:
-            if node.op not in imports:
-                raise UnsupportedError("there is no rule for this operator")
-            self._check_weights(node)
-            if all(ref in self.values for ref in node.data_inputs):
-                self._settle_sizes(index)
-                self._convert(index)
+            with naming(label, GraphError, UsageError, FormatError):
+                if node.op not in imports and operator_name(node) not in self._context.plugins:
+                    raise UnsupportedError(NO_RULE)
+                self._check_weights(node)
+                if all(ref in self.values for ref in node.data_inputs):
+                    self._settle_sizes(index)
+                    self._convert(index)
         except UnsupportedError as error:
-            self._refuse(node, str(error))
+            for refused in error.nodes:
+                self.refusals.add(*refused)
+            if not error.nodes:
+                self._refuse(node, str(error))
         except NetfmtError as error:
-            kind = GraphError if isinstance(error, UsageError) else type(error)
-            self.faults.append(kind(f'{node.op} "{node.name}": {error}'))
+            self.faults.append(GraphError(str(error)) if isinstance(error, UsageError) else error)
         except (ArithmeticError, IndexError, ValueError) as error:
             shapes = [self.values[ref].shape for ref in node.inputs if ref in self.values]
-            self.faults.append(
-                ShapeError(f'{node.op} "{node.name}": its arguments do not fit inputs {shapes}: {error}')
-            )
+            self.faults.append(ShapeError(f"{label}: its arguments do not fit inputs {shapes}: {error}"))
 
     def _refuse(self, node: Node, reason: str) -> None:
-        self.refused.append(UnsupportedNode(node.op, node.name, reason))
+        self.refusals.add(node.op, node.name, reason)
 
     def _check_weights(self, node: Node) -> None:
         """Compare each weight with the shape that it needs. One with no values takes that shape."""
@@ -77,13 +120,11 @@ class Walk:
             return
         for ref, shape in zip(node.weight_inputs, usual_weight_shapes(node, x.shape)):
             if ref not in self.values and self.symbol.nodes[ref.node].is_variable:
-                self.values[ref] = Variable(shape)
+                self.values[ref] = placeholder(shape, x.dtype if x.dtype.kind == "f" else "float32")
         for ref, shape in zip(node.weight_inputs, weight_shapes(node, x.shape)):
-            if ref in self.values and self.values[ref].shape != shape:
-                raise ShapeError(
-                    f'"{self.symbol.name_of(ref)}" has shape {self.values[ref].shape}, '
-                    f"but an input of shape {x.shape} needs {shape}. Check the input shapes"
-                )
+            if ref in self.values and (stored := self.values[ref].shape) != shape:
+                problem = f"has shape {stored}, but an input of shape {x.shape} needs {shape}. Check the input shapes"
+                common(stored, shape, f'"{self.symbol.name_of(ref)}" {problem}')
 
     def _settle_sizes(self, index: int) -> None:
         node = self.symbol.nodes[index]
@@ -100,9 +141,11 @@ class Walk:
     def _told_by(self, node: Node, size: Dim) -> Dim | None:
         """What another input has on the axis where one has `size`. A 1 that could be broadcast tells nothing."""
         shapes = [self.values[ref].shape for ref in node.data_inputs if ref not in node.weight_inputs]
+        if node.op == "_foreach":  # its states are like one step of its first input
+            shapes = [shapes[0][1:], *(shape for shape in shapes[1:] if size in shape)]
         for shape in shapes if node.op not in _UNALIGNED else ():
             for dim in (peer[shape.index(size)] for peer in shapes if size in shape and len(peer) == len(shape)):
-                if follows_batch(dim) or (isinstance(dim, int) and (dim > 1 or not node.op.startswith("broadcast"))):
+                if not depends_on_data(dim) and (dim != 1 or not node.op.startswith("broadcast")):
                     return dim
         return None
 
@@ -114,21 +157,34 @@ class Walk:
 
     def _convert(self, index: int) -> None:
         node = self.symbol.nodes[index]
-        inputs = [self.values[ref] for ref in node.data_inputs]
-        dtypes = [self.dtypes.get(ref, "float32") for ref in node.data_inputs] or ["float32"]
-        context: dict[str, object] = {"training": self._training, "element": dtypes[0]}
-        if node.op in _FILLED:
-            sizes = enumerate(node.get("shape", Ints, ()))
-            context["shape"] = tuple(size or self._open_size(index, axis) for axis, size in sizes)
-        results = converted(node, inputs, **context)
+        results = self._results(index, [self.values[ref] for ref in node.data_inputs])
         for ref, name in self.symbol.outputs[index].items():
             if ref.output >= len(results):
                 raise UnsupportedError(f"its output {ref.output} is not available")
             if ref in self._given:
                 continue
-            result = self.values[ref] = results[ref.output]
-            if is_fixed(result.shape) and not result.size:
+            result = results[ref.output]
+            if is_fixed(result.shape) and not result.size and not self.symbol.numpy_shapes:
                 raise ShapeError(f"its result is empty, of shape {result.shape}")
-            self.dtypes[ref] = result_dtype(node, ref.output, dtypes)
+            self.values[ref] = result
             if not result.name and (call := producer(result)):
                 result.name, call.name = name, call.name or node.name
+
+    def _results(self, index: int, inputs: Sequence[Variable]) -> Sequence[Variable]:
+        node, context = self.symbol.nodes[index], self._context
+        if plugin := context.plugins.get(operator_name(node)):
+            return plugin(node, inputs, context.training)
+        filled = {}
+        if node.op in _FILLED:
+            unknown = -1 if self.symbol.numpy_shapes else 0
+            sizes = enumerate(node.get("shape", Ints, ()))
+            filled["shape"] = tuple(self._open_size(index, axis) if size == unknown else size for axis, size in sizes)
+        return converted(
+            node,
+            inputs,
+            training=context.training,
+            numpy_shapes=self.symbol.numpy_shapes,
+            subgraphs=[_Subgraph(symbol, context) for symbol in node.subgraphs],
+            values_of=context.values_of,
+            **filled,
+        )

@@ -199,7 +199,7 @@ def test_unused_arrays_are_reported():
 def test_a_stored_batch_does_not_hide_the_input():
     arrays = {"arg:dense0_weight": ONES, "arg:data": ONES}
     assert list(netfmt.load(with_arrays(network(), arrays), input_shapes=SHAPES).parameters) == ["dense0_weight"]
-    with pytest.raises(netfmt.UsageError, match='input "data"'):
+    with pytest.warns(netfmt.NetfmtWarning, match="data=-1,2"):
         netfmt.load(with_arrays(network(), arrays))
 
 

@@ -27,11 +27,17 @@ def load(case, folder):
     return netfmt.load(CASES[case].save(folder, case), input_shapes=CASES[case].shapes)
 
 
+def as_onnx(case, folder):
+    source, target = CASES[case].save(folder, case), folder / f"{case}.onnx"
+    netfmt.convert(source, target, input_shapes=CASES[case].shapes, check=False)
+    return target
+
+
 # A warning would say that the batch was fixed, or that a weight was left out.
 @pytest.mark.filterwarnings("error::netfmt.NetfmtWarning")
 @pytest.mark.parametrize("case", CASES)
 def test_matches_mxnet_as_onnx(case, tmp_path):
-    outputs = netfmt.run(load(case, tmp_path), CASES[case].inputs)
+    outputs = netfmt.run(as_onnx(case, tmp_path), CASES[case].inputs)
     assert_recorded(case, outputs)
     assert [y.dtype.name for y in outputs.values()] == [dtype for _, dtype, _ in RECORDED[case]]
 
@@ -67,7 +73,9 @@ def test_matches_mxnet_in_nnabla(nnabla, tmp_path):
 
 def test_every_rule_has_a_case():
     used = {ALIASES.get(node["op"], node["op"]) for graph in CASES.values() for node in graph.symbol["nodes"]}
-    assert RULES.keys() - used == {"_random_normal_like", "_random_uniform_like", "WarpCTC"}
+    tested_apart = ("detection", "regions", "control", "quantization")
+    rules = {name for name, rule in RULES.items() if not rule.function.__module__.endswith(tested_apart)}
+    assert rules - used == {"_random_normal_like", "_random_uniform_like", "WarpCTC"}
 
 
 def test_warp_ctc_is_a_softmax_with_no_label(tmp_path):

@@ -41,7 +41,7 @@ def test_a_symbol_of_2016():
     for node in graph.symbol["nodes"]:
         node.update(param=node.pop("attrs"), attr={"ctx_group": "a", "mood": "b"}, backward_source_id=-1)
         node["inputs"] = [ref[:2] for ref in node["inputs"]]
-    graph.weights |= {"bn_moving_mean": np.array([1, 1]), "bn_moving_var": np.array([4, 16])}
+    graph.weights |= {"bn_moving_mean": np.float32([1, 1]), "bn_moving_var": np.float32([4, 16])}
     assert run(graph)["bn_output"].tolist() == [[2, 2]]
 
 
@@ -86,8 +86,8 @@ def test_missing_shapes_of_a_recurrent_layer():
 
 def test_labels_of_a_margin_loss_point_to_outputs():
     margins = op("one_hot", op("null", name="softmax_label"), depth=2)
-    with pytest.raises(netfmt.UsageError, match=r'training needs "softmax_label".*--outputs'):
-        load(Graph(op("elemwise_sub", x(B, 2), margins)))
+    with pytest.raises(netfmt.UsageError, match=r'needs the label "softmax_label".*--outputs\) scores_output'):
+        load(Graph(op("elemwise_sub", op("relu", x(B, 2), name="scores"), margins)))
 
 
 def test_stored_shapes_follow_a_time_major_batch():
@@ -105,7 +105,6 @@ def test_stored_shapes_follow_the_given_batch():
     ("shapes", "message"),
     [
         ({"date": (1, 2)}, 'Did you mean "data"'),
-        ({"data": (-1, -1)}, "Check the input shapes"),
         ({"data": (0, 2)}, r"\(0, 2\)"),
         ({"data": (1, 5)}, r"needs \(3, 5\). Check the input shapes"),
     ],
@@ -136,11 +135,10 @@ def test_a_detector_with_its_training_nodes():
     scores = dense(x(B, 2, name="data"), w(3, 2), name="scores")
     target = op("_contrib_MultiBoxTarget", scores, op("null", name="label"), scores, name="target")
     probabilities = op("SoftmaxOutput", scores, target.at(2), name="cls_prob")
-    graph = Graph(probabilities, op("MakeLoss", target), op("_contrib_MultiBoxDetection", probabilities, name="boxes"))
-    with pytest.raises(netfmt.UnsupportedError, match="--outputs") as refusal:
-        load(graph)
-    assert [node.name for node in refusal.value.nodes] == ["target", "boxes"]
-    np.testing.assert_allclose(run(graph, outputs=["cls_prob"])["cls_prob_output"].sum(axis=1), 1, rtol=1e-6)
+    graph = Graph(probabilities, op("MakeLoss", target, name="loss"))
+    with pytest.warns(netfmt.NetfmtWarning, match='"loss_output" is dropped, as it needs the label "label"'):
+        (y,) = run(graph).values()
+    np.testing.assert_allclose(y.sum(axis=1), 1, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -155,8 +153,6 @@ def test_a_detector_with_its_training_nodes():
             op("Pooling", x(1, 1, 4, 4), kernel=(1, 1), stride=(2, 2), pool_type="avg", pooling_convention="full"),
             "nothing",
         ),
-        (op("_contrib_box_nms", x(1, 3000, 6)), "at most 2,000"),
-        (op("_contrib_box_nms", x(1, 3, 6), topk=0), "topk=0"),
         (op("LRN", x(1, 3, 2, 2), nsize=2), "even"),
         (op("mean", op("Cast", x(2), dtype="int32")), "integer"),
     ],
@@ -179,7 +175,6 @@ def test_refusals(head, message):
         (op("slice_axis", x(3), axis=0, begin=1, end=0), "empty"),
         (op("Reshape", x(4), shape=(0, 0)), "do not fit"),
         (op("clip", x(2), a_min=1, a_max=0), "above"),
-        (op("_contrib_MultiBoxPrior", x(1, 1, 2, 2), ratios=(1, -1)), "do not fit"),
         (op("_contrib_AdaptiveAvgPooling2D", x(1, 1, 2, 2), output_size=(2, 1, 3)), "do not fit"),
         (op("_arange", start=1e18), "limit"),
         (op("SliceChannel", x(4), num_outputs=10**9), "limit"),
@@ -221,16 +216,16 @@ def test_each_weight_is_one_parameter_that_maps_back():
     shared, tied = w(2, 2, name="shared"), w(2, 2, name="tied")
     hidden = dense(dense(op("Embedding", x(B), tied, input_dim=2, output_dim=2), shared), shared)
     graph = Graph(dense(batch_norm(hidden, 2), tied), rnn("lstm", 2, 1, [x(2, B, 2), x(2, B, 2)]))
-    program, layouts = imported(graph)
-    assert set(program.parameters) == set(layouts)
-    by_name = {layout.name: parameter for parameter, layout in layouts.items()}
+    program, origins = imported(graph)
+    assert set(program.parameters) == set(origins)
+    by_name = {origin.name: parameter for parameter, origin in origins.items()}
     assert sorted(graph.weights.keys() - by_name.keys()) == ["n6"]  # the fixed gamma
     assert [name for name, parameter in by_name.items() if not parameter.need_grad] == ["n8", "n9"]
     np.testing.assert_array_equal(by_name["shared"].d, graph.weights["shared"].T)
     np.testing.assert_array_equal(by_name["tied"].d, graph.weights["tied"])
-    for parameter, layout in layouts.items():
-        np.testing.assert_array_equal(layout.apply(graph.weights[layout.name]), parameter.d)
-        np.testing.assert_array_equal(layout.undo(parameter.d), graph.weights[layout.name])
+    for parameter, (name, layout) in origins.items():
+        np.testing.assert_array_equal(layout.to_nnabla(graph.weights[name]), parameter.d)
+        np.testing.assert_array_equal(layout.to_mxnet(parameter.d), graph.weights[name])
 
 
 def test_a_fixed_gamma_need_not_be_stored():
@@ -260,12 +255,12 @@ def test_randomness_stays(head, function):
     assert function in [call.type for call in imported(Graph(head)).program.calls]
 
 
-def test_half_precision_is_widened_with_a_warning():
+def test_half_precision_weights_make_the_input_half_precision():
     graph = CASES["FullyConnected.0"]
     arrays = Tensors({name: values.astype(np.float16) for name, values in graph.weights.items()})
-    with pytest.warns(netfmt.NetfmtWarning, match="float16"):
-        program, _ = import_symbol(symbol_of(graph.symbol), arrays, ReadOptions(graph.shapes))
-    assert {parameter.d.dtype.name for parameter in program.parameters} == {"float32"}
+    program, _ = import_symbol(symbol_of(graph.symbol), arrays, ReadOptions(graph.shapes))
+    ends = [*program.inputs.values(), *program.parameters, *program.outputs.values()]
+    assert {variable.dtype.name for variable in ends} == {"float16"}
 
 
 def test_integer_inputs_keep_their_type():

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from netfmt import functions as F
 from netfmt.errors import ShapeError
 from netfmt.formats.mxnet.importing.book import imports, one_of
-from netfmt.formats.mxnet.importing.dtypes import as_type, is_integer
+from netfmt.formats.mxnet.importing.dtypes import cast_to
 from netfmt.graph.build import arithmetic
 from netfmt.graph.build.arithmetic import Binary, add, divide, multiply, truncate
 from netfmt.graph.build.constants import constant
@@ -91,27 +91,27 @@ _WITH_SCALAR: dict[str, Callable[[Variable, float], Variable]] = {
 
 def _add_unary(name: str, function: Unary) -> None:
     @imports(name)
-    def unary(x: Variable, *, element: str) -> Variable:
-        return as_type(function(x), element)
+    def unary(x: Variable) -> Variable:
+        return cast_to(function(x), x.dtype.name)
 
 
 def _add_scalar_form(name: str, function: Callable[[Variable, float], Variable]) -> None:
-    @imports(name)
-    def with_scalar(x: Variable, *, scalar: float = 1.0, element: str) -> Variable:
-        return as_type(function(x, int(scalar) if is_integer(element) else scalar), element)
+    @imports(name, ignores="is_int")
+    def with_scalar(x: Variable, *, scalar: float = 1.0) -> Variable:
+        return cast_to(function(x, int(scalar) if x.dtype.kind != "f" else scalar), x.dtype.name)
 
 
 def _add_binary(word: str, function: Binary) -> None:
     @imports(f"broadcast_{word}")
-    def broadcasting(a: Variable, b: Variable, *, element: str) -> Variable:
+    def broadcasting(a: Variable, b: Variable) -> Variable:
         broadcast_shape(a.shape, b.shape)
-        return as_type(function(a, b), element)
+        return cast_to(function(a, b), a.dtype.name)
 
     @imports(f"elemwise_{word}" if word in ("add", "sub", "mul", "div") else f"_{word}")
-    def same_shape(a: Variable, b: Variable, *, element: str) -> Variable:
+    def same_shape(a: Variable, b: Variable) -> Variable:
         if a.shape != b.shape:
             raise ShapeError(f"its inputs differ in shape: {a.shape} and {b.shape}. Check the input shapes")
-        return broadcasting(a, b, element=element)
+        return broadcasting(a, b)
 
     if word not in ("add", "sub"):
         _add_scalar_form(f"_{word}_scalar", lambda x, scalar: function(x, constant(scalar)))
@@ -126,15 +126,15 @@ for _name, _with_scalar in _WITH_SCALAR.items():
 
 
 @imports("add_n")
-def add_n(*terms: Variable, element: str) -> Variable:
-    return as_type(F.add_n(*terms), element) if len(terms) != 1 else terms[0]
+def add_n(*terms: Variable) -> Variable:
+    return F.add_n(*terms) if len(terms) != 1 else terms[0]
 
 
 @imports("clip")
-def clip(x: Variable, *, a_min: float, a_max: float, element: str) -> Variable:
+def clip(x: Variable, *, a_min: float, a_max: float) -> Variable:
     if a_min > a_max:
         raise ShapeError(f"a_min {a_min} is above a_max {a_max}")
-    return as_type(arithmetic.clip(x, a_min, a_max), element)
+    return cast_to(arithmetic.clip(x, a_min, a_max), x.dtype.name)
 
 
 @imports("smooth_l1")
@@ -155,7 +155,7 @@ def where(condition: Variable, a: Variable, b: Variable) -> Variable:
 @imports("Cast", limit="float16 and float64 are computed as float32, and integers are exact up to 2^24")
 def cast(x: Variable, *, dtype: str) -> Variable:
     one_of("dtype", dtype, "float16", "bfloat16", "float32", "float64", "int8", "uint8", "int32", "int64", "bool")
-    return as_type(x, dtype)
+    return cast_to(x, dtype)
 
 
 @imports("Activation")

@@ -3,7 +3,7 @@
 from netfmt import functions as F
 from netfmt.errors import ShapeError
 from netfmt.formats.mxnet.importing.book import imports, one_of
-from netfmt.formats.mxnet.importing.dtypes import as_type
+from netfmt.formats.mxnet.importing.dtypes import cast_to
 from netfmt.graph.build.arithmetic import clip, equal, less, remainder, subtract, truncate, where
 from netfmt.graph.build.constants import constant, positions, size_as_value
 from netfmt.graph.build.indexing import take_along
@@ -56,7 +56,7 @@ def one_hot(
     indices: Variable, *, depth: int, on_value: float = 1, off_value: float = 0, dtype: str = "float32"
 ) -> Variable:
     hits = equal(unsqueeze(truncate(indices), [-1]), positions(depth))
-    return as_type(where(hits, constant(on_value), constant(off_value)), dtype)
+    return cast_to(where(hits, constant(on_value), constant(off_value)), dtype)
 
 
 def _steps_and_lengths(x: Variable, lengths: Variable | None, axis: int) -> tuple[Variable, Variable]:

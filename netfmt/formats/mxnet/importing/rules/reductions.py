@@ -6,13 +6,13 @@ from netfmt import functions as F
 from netfmt.errors import ShapeError, UnsupportedError
 from netfmt.formats.mxnet.attributes import Ints
 from netfmt.formats.mxnet.importing.book import imports, one_of
-from netfmt.formats.mxnet.importing.dtypes import as_type, is_integer
+from netfmt.formats.mxnet.importing.dtypes import cast_to
 from netfmt.graph.build import ranking
 from netfmt.graph.build.arithmetic import equal
 from netfmt.graph.build.constants import positions
 from netfmt.graph.build.layout import along, reshape, unsqueeze, with_rank
 from netfmt.graph.shapes.checks import from_start
-from netfmt.graph.variable import Variable
+from netfmt.graph.variable import Variable, cast
 
 Reduction = Callable[[Variable, Sequence[int], bool], Variable]
 
@@ -37,12 +37,10 @@ def _reduced(reduce: Reduction, x: Variable, axis: Ints | None, keepdims: bool, 
 
 def _add_reduction(name: str, reduce: Reduction) -> None:
     @imports(name, limit="not on integers" if name == "mean" else "")
-    def reduction(
-        x: Variable, *, axis: Ints | None = None, keepdims: bool = False, exclude: bool = False, element: str
-    ) -> Variable:
-        if name == "mean" and is_integer(element):
+    def reduction(x: Variable, *, axis: Ints | None = None, keepdims: bool = False, exclude: bool = False) -> Variable:
+        if name == "mean" and x.dtype.kind != "f":
             raise UnsupportedError("its input is of an integer type")
-        return as_type(_reduced(reduce, x, axis, keepdims, exclude), element)
+        return cast_to(_reduced(reduce, x, axis, keepdims, exclude), x.dtype.name)
 
 
 for _name, _reduce in _REDUCTIONS.items():
@@ -55,14 +53,15 @@ def norm(
 ) -> Variable:
     one_of("ord", ord, 1, 2)
     total = _reduced(F.sum, abs(x) if ord == 1 else x * x, axis, keepdims)
-    return as_type(total if ord == 1 else total**0.5, out_dtype or "float32")
+    return cast_to(total if ord == 1 else total**0.5, out_dtype or "float32")
 
 
 @imports("argmax")
 def argmax(x: Variable, *, axis: int | None = None, keepdims: bool = False) -> Variable:
     if axis is None or x.ndim == 1:
-        return with_rank(ranking.argmax(reshape(x, (x.size,)), 0, keepdims=True), x.ndim if keepdims else 1)
-    return ranking.argmax(x, axis, keepdims)
+        y = with_rank(ranking.argmax(reshape(x, (x.size,)), 0, keepdims=True), x.ndim if keepdims else 1)
+        return cast(y, x.dtype, lossless=True)
+    return cast(ranking.argmax(x, axis, keepdims), x.dtype, lossless=True)
 
 
 @imports("argmin")
@@ -85,6 +84,7 @@ def topk(
     if k > size:
         raise ShapeError(f"cannot take the top {k} of {size}")
     values, indices = ranking.top_k(rows, k if k > 0 else size, axis, descending=not is_ascend)
+    indices = cast(indices, "float32", lossless=True)
     if ret_typ == "mask":
         hits = equal(unsqueeze(indices, [axis + 1]), along(positions(size), axis + 1, rows.ndim + 1))
         return [reshape(F.sum(hits, axis), x.shape)]

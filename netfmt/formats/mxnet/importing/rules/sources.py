@@ -7,7 +7,7 @@ import numpy as np
 from netfmt import functions as F
 from netfmt.formats.mxnet.attributes import Ints
 from netfmt.formats.mxnet.importing.book import imports, one_of
-from netfmt.formats.mxnet.importing.dtypes import as_type
+from netfmt.formats.mxnet.importing.dtypes import cast_to
 from netfmt.graph.build.arithmetic import divide
 from netfmt.graph.build.constants import check_table_size, constant, positions, size_as_value
 from netfmt.graph.build.layout import reshape, stack
@@ -16,7 +16,7 @@ from netfmt.graph.variable import Variable
 
 @imports("_full")
 def full(*, shape: Ints, value: float, dtype: str = "float32") -> Variable:
-    return as_type(F.constant(value, shape or [1]), dtype)
+    return cast_to(F.constant(value, shape or [1]), dtype)
 
 
 @imports("_zeros", ignores="dtype")
@@ -63,23 +63,23 @@ def arange(
     start, stop = (0, start) if stop is None else (start, stop)
     count = math.ceil((stop - start) / step)
     check_table_size(max(count * repeat, count))
-    return as_type(constant(np.repeat(start + step * np.arange(count), repeat)), dtype)
+    return cast_to(constant(np.repeat(start + step * np.arange(count), repeat)), dtype)
 
 
 @imports("_contrib_arange_like")
 def arange_like(
-    x: Variable, *, start: float = 0, step: float = 1, repeat: int = 1, axis: int | None = None, element: str
+    x: Variable, *, start: float = 0, step: float = 1, repeat: int = 1, axis: int | None = None
 ) -> Variable:
     steps = positions(x.size if axis is None else x.shape[axis])
     y = (steps if repeat == 1 else F.floor(divide(steps, constant(repeat)))) * step + start
-    return as_type(reshape(y, x.shape) if axis is None else y, element)
+    return cast_to(reshape(y, x.shape) if axis is None else y, x.dtype.name)
 
 
 @imports("shape_array")
 def shape_array(x: Variable) -> Variable:
-    return stack([size_as_value(size) for size in x.shape], 0)
+    return stack([size_as_value(size, "int64") for size in x.shape], 0)
 
 
 @imports("size_array")
 def size_array(x: Variable) -> Variable:
-    return reshape(size_as_value(x.size), (1,))
+    return reshape(size_as_value(x.size, "int64"), (1,))

@@ -1,0 +1,169 @@
+"""Works out the shapes of inputs that neither the caller nor the symbol tells.
+
+Each rank is tried with every size free, and the rules pin the sizes that the weights allow one value for. If one choice
+of ranks alone converts, that is the answer.
+"""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from netfmt.errors import ShapeError, UsageError, collecting_warnings, listed, option, warn
+from netfmt.formats.mxnet.importing.boundary import Boundary
+from netfmt.formats.mxnet.importing.walk import Walk
+from netfmt.formats.mxnet.importing.weights import implied_by_weights
+from netfmt.formats.mxnet.symbol import Ref
+from netfmt.graph.dims import BATCH, Dim, Shape, Sizes, Symbolic, SymbolicError, substitute, symbol, symbols_in
+from netfmt.graph.names import UniqueNames
+
+_RANKS = range(1, 6)
+_MOST_TRIALS = 64
+_MOST_NAMED = 12
+_SPACE = {1: ("length",), 2: ("height", "width"), 3: ("frames", "height", "width")}
+
+Shapes = dict[Ref, Shape]
+WalkAt = Callable[[Sizes], Walk]
+
+
+class Trial(NamedTuple):
+    """Shapes that may fit. Unless it `converts`, some of their free sizes have to be numbers."""
+
+    shapes: Shapes
+    converts: bool
+
+
+def complete_shapes(boundary: Boundary, walk_at: WalkAt) -> None:
+    """Add the shapes that `boundary` lacks, or raise an error with the most that is known of them."""
+    open_inputs = [ref for ref in boundary.inputs if ref not in boundary.shapes]
+    alone = {ref: list(_trials(boundary, walk_at, {ref: _ranks(boundary, ref)})) for ref in open_inputs}
+    ranks = {ref: [len(trial.shapes[ref]) for trial in trials] for ref, trials in alone.items()}
+    if len(open_inputs) == 1:
+        trials = alone[open_inputs[0]]
+    else:
+        trials = list(_trials(boundary, walk_at, ranks)) if math.prod(map(len, ranks.values())) <= _MOST_TRIALS else []
+    converting = [trial for trial in trials if trial.converts]
+    if len(converting or trials) != 1:
+        raise UsageError(_request_for_shapes(boundary, alone))
+    shapes = (converting or trials)[0].shapes
+    boundary.shapes |= shapes
+    if len(trials) > 1:
+        taken = " ".join(_as_flag(boundary.inputs[ref], shape) for ref, shape in shapes.items())
+        warn(f"the symbol stores no input shape, so it is taken to be {taken}. {option('input_shapes')} gives another")
+
+
+def _ranks(boundary: Boundary, ref: Ref) -> list[int]:
+    stated = boundary.stated_sizes(ref)
+    return [len(stated)] if stated else list(_RANKS)
+
+
+def _trials(boundary: Boundary, walk_at: WalkAt, ranks: Mapping[Ref, list[int]]) -> Iterator[Trial]:
+    known = boundary.shapes
+    for choice in itertools.product(*ranks.values()):
+        shapes = {ref: _unknown_shape(boundary, ref, rank) for ref, rank in zip(ranks, choice)}
+        boundary.shapes = known | shapes
+        try:
+            with collecting_warnings():
+                trial = _trial(boundary, walk_at, shapes)
+        finally:
+            boundary.shapes = known
+        if trial:
+            yield trial
+
+
+def _unknown_shape(boundary: Boundary, ref: Ref, rank: int) -> Shape:
+    sizes = boundary.stated_sizes(ref) or (None,) * rank
+    return tuple(size or symbol(f"unknown_{ref.node}_{ref.output}_{axis}") for axis, size in enumerate(sizes))
+
+
+def _trial(boundary: Boundary, walk_at: WalkAt, shapes: Shapes) -> Trial | None:
+    """None if no sizes can fit these ranks."""
+    unknowns = symbols_in(dim for shape in shapes.values() for dim in shape)
+    pinned: dict[Symbolic, Dim] = {}
+    batches: set[Symbolic] = set()
+    while True:
+        walk = walk_at(pinned)
+        fault = walk.faults[0] if walk.faults else None
+        if fault is not None and not isinstance(fault, ShapeError):
+            raise fault
+        if fault is not None and not isinstance(fault, SymbolicError):
+            return None
+        names = _size_names(walk, shapes)
+        solved = {size: value for size, value in fault.solution.items() if size in unknowns} if fault else {}
+        # A graph that needs a number for its batch alone is tried at 1, as the conversion will do.
+        at_one = [size for size in (fault.sizes if fault else ()) if size == BATCH or names.get(size) == "batch"]
+        if any(isinstance(value, int) and value < 1 for value in solved.values()):
+            return None
+        if solved := solved or dict.fromkeys(at_one[:1], 1):
+            batches.update(size for size, value in solved.items() if value == 1 and size in at_one)
+            if solved.keys() - pinned.keys():
+                pinned |= solved
+                continue
+        sizes = {size: BATCH if size in batches else value for size, value in pinned.items()}
+        return Trial(_named(boundary, shapes, sizes, names), converts=fault is None)
+
+
+def _size_names(walk: Walk, shapes: Shapes) -> dict[Symbolic, str]:
+    """What each size is to the first layer that shows it. Failing that, the first axis is the batch."""
+    names: dict[Symbolic, str] = {}
+    for node in walk.symbol.nodes:
+        roles: list[tuple[Dim, str]] = []
+        given = [walk.values[ref].shape for ref in node.inputs if ref in walk.values]
+        if not node.inputs or node.inputs[0] not in walk.values:
+            continue
+        if node.op in ("Convolution", "Deconvolution") and len(given[0]) - 2 in _SPACE:
+            space = given[0][1:-1] if node.get("layout", str, "").endswith("C") else given[0][2:]
+            roles = list(zip((given[0][0], *space), ("batch", *_SPACE[len(space)])))
+        elif node.op in ("RNN", "_foreach"):
+            roles = list(zip(given[0], ("length", "batch")))
+        if node.op == "RNN":
+            states = [walk.values[ref].shape for ref in node.inputs[2:4] if ref in walk.values]
+            roles += [(state[1], "batch") for state in states if len(state) == 3]
+        for dim, role in roles:
+            if len(symbols := symbols_in([dim])) == 1:
+                names.setdefault(symbols[0], role)
+    for shape in shapes.values():
+        if isinstance(shape[0], Symbolic) and "batch" not in (names.get(size) for size in symbols_in(shape)):
+            names.setdefault(shape[0], "batch")
+    return names
+
+
+def _named(boundary: Boundary, shapes: Shapes, pinned: Sizes, names: Mapping[Symbolic, str]) -> Shapes:
+    """Only the batch is shared between inputs, since one name would claim that two sizes are equal."""
+    taken = symbols_in(dim for shape in boundary.shapes.values() for dim in shape)
+    unique = UniqueNames(["batch", *map(repr, taken)])
+    named = {}
+    for ref, shape in shapes.items():
+        shape = substitute(shape, pinned)
+        batch = next((size for size in symbols_in(shape) if size == BATCH or names.get(size) == "batch"), BATCH)
+        free = [size for size in symbols_in(shape) if size != batch]
+        prefix = re.sub(r"\W|^(?=\d)", "_", boundary.inputs[ref], flags=re.ASCII)[:40] + "_"
+        sizes: dict[Symbolic, Dim] = {batch: BATCH}
+        for size, usual in zip(free, itertools.chain(_SPACE.get(len(free), ()), itertools.repeat("size"))):
+            role = names.get(size, usual)
+            sizes[size] = symbol(unique.claim(prefix + role if len(boundary.inputs) > 1 else role))
+        named[ref] = substitute(shape, sizes)
+    return named
+
+
+def _as_flag(name: str, shape: Shape) -> str:
+    return f"{name}={','.join('-1' if dim == BATCH else str(dim) for dim in shape)}"
+
+
+def _request_for_shapes(boundary: Boundary, trials: Mapping[Ref, list[Trial]]) -> str:
+    tensors = dict(boundary.tensors.lazy_items())
+    names = {ref: boundary.inputs[ref] for ref in trials}
+    sentences = [f"the symbol does not store the shape of input {listed(names.values(), _MOST_NAMED)}"]
+    flags = []
+    for ref, name in itertools.islice(names.items(), _MOST_NAMED):
+        if hint := implied_by_weights(boundary.symbol, ref, tensors):
+            sentences.append(f'For "{name}", {hint}')
+        likely = [trial for trial in trials[ref] if trial.converts] or trials[ref]
+        flags.append(_as_flag(name, likely[0].shapes[ref]) if len(likely) == 1 else f"{name}=SIZE,SIZE,...")
+    sentences.append(
+        f"Give {option('input_shapes')} {' '.join(flags)}, with -1 for the batch and a name for a free size"
+    )
+    if labels := [name for ref, name in names.items() if ref in boundary.labels]:
+        sentences.append(f"If only training needs {listed(labels)}, end the network earlier with {option('outputs')}")
+    return ". ".join(sentences)
