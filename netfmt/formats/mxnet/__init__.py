@@ -84,7 +84,7 @@ def write_program(destination: Destination, suffix: str, program: "Program", opt
         raise UsageError("an MXNet checkpoint is two files, so it needs a path and not a file object")
     from netfmt.formats.mxnet.exporting import to_symbol
 
-    export = to_symbol(program, options.training)
+    export = to_symbol(program, options.training, options.interface)
     warn_of_losses(Model(metadata=program.metadata), suffix, kept=[])
     return write_checkpoint(destination, encoded(export.symbol), export.tensors, options.epoch, durable=options.durable)
 
