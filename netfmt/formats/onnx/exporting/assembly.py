@@ -1,15 +1,17 @@
 """From the writer's nodes to a ModelProto: drops what nothing uses, and settles the names."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import onnx
 from onnx import helper
 
 from netfmt import __version__
-from netfmt.formats.onnx.exporting.writer import Node, OnnxWriter, Value
+from netfmt.formats.onnx.exporting.writer import OnnxNode, OnnxWriter, Subgraph, Value
 from netfmt.graph.dims import Dim, depends_on_data, size_text
 from netfmt.graph.names import UniqueNames
+from netfmt.graph.wiring import dependency_order
 from netfmt.model.tensors import Tensor
 
 
@@ -21,61 +23,95 @@ class Exported:
     tensors: dict[str, Tensor]
 
 
-def assembled(op: OnnxWriter, outputs: Mapping[str, Value], graph_name: str) -> Exported:
-    names = {value: name for name, value in op.inputs.items()}
+def assembled(op: OnnxWriter, inputs: Mapping[str, Value], outputs: Mapping[str, Value], graph_name: str) -> Exported:
+    names = {value: name for name, value in inputs.items()}
+    results = []
     for name, value in outputs.items():
-        if value.tensor is not None or names.setdefault(value, name) != name:
-            copy = Value(op, value.dtype)
-            op.nodes.append(Node("Identity", [value], [copy], {}, name))
-            names[copy] = name
-    nodes = _needed(op.nodes, names)
-    values = dict.fromkeys(value for node in nodes for value in (*node.inputs, *node.outputs) if value)
-    _name_the_rest(names, values, nodes)
+        op.scope = name
+        results.append(op.copy(value) if value.tensor is not None or names.get(value, name) != name else value)
+        names[results[-1]] = name
+    needed = set(dependency_order(results, _sources))
+    nodes = list(_needed_nodes(op.nodes, needed))
+    values = dict.fromkeys(value for node in nodes for value in _ports(node))
+    widenings = [_widening(value) for value in values if _is_widened_weight(value)]
+    values = dict.fromkeys([*(value for node in widenings for value in node.inputs if value), *values])
+    _name_the_rest(names, values, [*widenings, *nodes])
 
     opsets = [helper.make_opsetid("", op.opset)]
     proto = onnx.ModelProto(producer_name="netfmt", producer_version=__version__, opset_import=opsets)
     proto.ir_version = helper.find_min_ir_version_for(opsets)
-    proto.graph.name = graph_name or "main"
-    proto.graph.input.extend(_port(name, value) for name, value in op.inputs.items())
-    proto.graph.output.extend(_port(name, value) for name, value in outputs.items())
     node_names = UniqueNames()
+
+    def fill(target: onnx.GraphProto, graph: Subgraph, name: str) -> onnx.GraphProto:
+        target.name = name
+        target.input.extend(_port(names[value], value) for value in graph.inputs)
+        target.output.extend(_port(names[value], value) for value in graph.outputs)
+        for node in graph.nodes:
+            if not needed.isdisjoint(node.outputs):
+                label = node_names.claim(node.scope if node.outputs[0].name else f"{node.scope}/{node.type}")
+                attributes = [
+                    helper.make_attribute(key, fill(onnx.GraphProto(), x, key) if isinstance(x, Subgraph) else x)
+                    for key, x in node.attributes.items()
+                ]
+                sources, targets = ([names[x] if x else "" for x in ports] for ports in (node.inputs, node.outputs))
+                target.node.add(op_type=node.type, name=label, input=sources, output=targets, attribute=attributes)
+        return target
+
+    fill(proto.graph, Subgraph(list(inputs.values()), [*widenings, *op.nodes], results), graph_name or "main")
+    tensors = {names[x]: x.tensor for x in values if x.tensor is not None and not _is_widened_weight(x)}
+    return Exported(proto, tensors)
+
+
+def _subgraphs(node: OnnxNode) -> list[Subgraph]:
+    return [value for value in node.attributes.values() if isinstance(value, Subgraph)]
+
+
+def _sources(value: Value) -> list[Value]:
+    """What the node that computes a value reads, and the outputs of its subgraphs."""
+    if value.node is None:
+        return []
+    return [*filter(None, value.node.inputs), *(y for graph in _subgraphs(value.node) for y in graph.outputs)]
+
+
+def _needed_nodes(nodes: Iterable[OnnxNode], needed: set[Value]) -> Iterator[OnnxNode]:
+    """Those of subgraphs too."""
     for node in nodes:
-        proto.graph.node.add(
-            op_type=node.type,
-            name=node_names.claim(node.scope if node.outputs[0].name else f"{node.scope}/{node.type}"),
-            input=[names[value] if value else "" for value in node.inputs],
-            output=[names[value] for value in node.outputs],
-            attribute=[helper.make_attribute(name, value) for name, value in node.attributes.items()],
-        )
-    return Exported(proto, {names[value]: value.tensor for value in values if value.tensor is not None})
+        if not needed.isdisjoint(node.outputs):
+            yield node
+            for graph in _subgraphs(node):
+                yield from _needed_nodes(graph.nodes, needed)
 
 
-def _needed(nodes: Sequence[Node], results: Iterable[Value]) -> list[Node]:
-    wanted: set[Value | None] = set(results)
-    kept = []
-    for node in reversed(nodes):
-        if not wanted.isdisjoint(node.outputs):
-            wanted.update(node.inputs)
-            kept.append(node)
-    return kept[::-1]
+def _ports(node: OnnxNode) -> list[Value]:
+    return [*filter(None, node.inputs), *node.outputs, *(x for graph in _subgraphs(node) for x in graph.inputs)]
 
 
-def _name_the_rest(names: dict[Value, str], values: Iterable[Value], nodes: Sequence[Node]) -> None:
-    """nnabla's own names go first, so that no made-up name can take one."""
+def _is_widened_weight(value: Value) -> bool:
+    """A weight that is stored as float16 stays so in the file, even where the network computes in a wider type."""
+    is_float = value.tensor is not None and value.dtype.kind == "f"
+    return is_float and value.exact is not None and value.exact.dtype == np.float16
+
+
+def _widening(value: Value) -> OnnxNode:
+    to = helper.np_dtype_to_tensor_dtype(value.dtype)
+    return OnnxNode("Cast", [value.exact], [value], {"to": to}, f"{value.name or 'weight'}/widened")
+
+
+def _name_the_rest(names: dict[Value, str], values: Iterable[Value], nodes: Sequence[OnnxNode]) -> None:
+    """The source's own names go first, so that no made-up name can take one."""
     unique = UniqueNames(names.values())
     for value in values:
         if value.name and value not in names:
             names[value] = unique.claim(value.name)
     for node in nodes:
-        for ports, label in ((node.inputs, "constant"), (node.outputs, node.type)):
-            for port in ports:
-                if port and port not in names:
-                    names[port] = unique.claim(f"{node.scope}/{label}")
+        for port in _ports(node):
+            if port not in names:
+                names[port] = unique.claim(f"{node.scope}/{'constant' if port.tensor is not None else node.type}")
 
 
 def _port(name: str, value: Value) -> onnx.ValueInfoProto:
-    element_type = helper.np_dtype_to_tensor_dtype(value.dtype)
-    return helper.make_tensor_value_info(name, element_type, [_dimension(dim) for dim in value.shape])
+    shape = None if value.known_shape is None else [_dimension(dim) for dim in value.shape]
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), shape)
 
 
 def _dimension(dim: Dim) -> int | str | None:

@@ -1,12 +1,15 @@
 """Small steps that rules of several families share."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value
 from netfmt.graph.dims import Shape, size_of
+from netfmt.graph.operators import Window
 
 # ONNX's Slice bound for "to the end". Its negative runs back to the start.
 END = 2**63 - 1
@@ -38,8 +41,18 @@ def cut(op: OnnxWriter, x: Value, axis: int, start: int, stop: int = END) -> Val
     return op.Slice(x, [start], [stop], [axis])
 
 
-def filled(op: OnnxWriter, shape: Shape | Value, fill: float) -> Value:
-    return op.Expand(float(fill), shape)
+def filled(op: OnnxWriter, shape: Shape | Value, fill: float, dtype: DTypeLike = np.float32) -> Value:
+    return op.Expand(op.constant(fill, dtype), shape)
+
+
+def widened(x: Value) -> Value:
+    """float16 as float32, for steps whose intermediate values need more digits or more range than the result."""
+    return x.astype(np.float32) if x.dtype == np.float16 else x
+
+
+def as_indices(x: Value) -> Value:
+    """For Gather and its kin, which take int32 too."""
+    return x if x.dtype == np.int32 and not x.exact else x.astype(np.int64)
 
 
 def positions(op: OnnxWriter, x: Value, axis: int) -> Value:
@@ -54,9 +67,36 @@ def stacked(op: OnnxWriter, values: Iterable[Value], axis: int) -> Value:
 def rounded_away(op: OnnxWriter, x: Value) -> Value:
     """Halves go away from zero. Adding 0.5 first would itself round, and so be wrong just below a half."""
     whole = op.Floor(abs(x))
-    return op.Sign(x) * (whole + (abs(x) - whole >= 0.5).astype(np.float32))
+    return op.Sign(x) * (whole + (abs(x) - whole >= 0.5).astype(x.dtype))
 
 
 def reduced(op: OnnxWriter, op_type: str, x: Value, axes: Sequence[int], keep_dims: bool) -> Value:
     """No axes mean none in nnabla, and all in ONNX."""
     return op.several(op_type, 1, x, axes=sorted(axes), keepdims=int(keep_dims))[0] if axes else x
+
+
+def windows_fit_onnx(windows: Sequence[Window], sizes: Shape) -> bool:
+    """Whether `pads` or `auto_pad` can say their padding. ONNX Runtime gets the latter wrong past these bounds."""
+    if not (same := _auto_pad(windows, sizes)):
+        return all(min(w.before, w.after) >= 0 for w in windows)
+    automatic = [dataclasses.replace(w, before=0, after=0, overhang=0, same=same) for w in windows]
+    return all(
+        w.dilation == 1 and w.kernel >= w.stride and w.at(size) == auto.at(size)
+        for w, auto, size in zip(windows, automatic, sizes)
+    )
+
+
+def window_attributes(windows: Sequence[Window], sizes: Shape) -> dict[str, Any]:
+    """For Conv and the poolings. The overhang counts as padding."""
+    attributes: dict[str, Any] = {"kernel_shape": [w.kernel for w in windows], "strides": [w.stride for w in windows]}
+    if any(w.dilation > 1 for w in windows):
+        attributes["dilations"] = [w.dilation for w in windows]
+    if same := _auto_pad(windows, sizes):
+        return attributes | {"auto_pad": f"SAME_{same.upper()}"}
+    windows = [w.at(size) if w.same else w for w, size in zip(windows, sizes)]
+    return attributes | {"pads": [*(w.before for w in windows), *(w.after + w.overhang for w in windows)]}
+
+
+def _auto_pad(windows: Sequence[Window], sizes: Shape) -> str:
+    """The end that takes the odd element, if the padding of any axis follows a free size."""
+    return next((w.same for w, size in zip(windows, sizes) if w.at(size).same), "")

@@ -11,6 +11,7 @@ from netfmt.errors import UsageError
 from netfmt.formats.onnx.exporting.assembly import Exported
 from netfmt.io.files import Destination, replacing, replacing_all
 from netfmt.model.tensors import Array, Tensor, array_of
+from netfmt.schema import wire
 
 # Protobuf cannot parse a larger message.
 MESSAGE_BYTES = 2**31 - 1
@@ -66,11 +67,7 @@ def _pieces(exported: Exported) -> list[bytes | Tensor]:
 
 def _field(number: int, content: list[bytes | Tensor]) -> list[bytes | Tensor]:
     """A length-delimited protobuf field."""
-    prefix, length = [number << 3 | 2], _length(content)
-    while length > 0x7F:
-        prefix.append(length & 0x7F | 0x80)
-        length >>= 7
-    return [bytes([*prefix, length]), *content]
+    return [wire.opening(number, _length(content)), *content]
 
 
 def _length(pieces: list[bytes | Tensor]) -> int:

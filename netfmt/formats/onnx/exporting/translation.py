@@ -1,12 +1,14 @@
 """Walks a program through the rules."""
 
 import re
+from collections.abc import Sequence
 
 import onnx
 
 from netfmt.errors import Refusals, UnsupportedError, UsageError, naming
 from netfmt.formats.onnx.exporting.assembly import Exported, assembled
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, deferred, exports
+from netfmt.formats.onnx.exporting.folding import deferred
+from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxWriter, Value, exports
 from netfmt.graph.dims import SymbolicError, depends_on_data
 from netfmt.graph.free_sizes import written_with_sizes_free
 from netfmt.graph.lowering import lower, refusal
@@ -18,7 +20,7 @@ OLDEST_OPSET = 11
 
 
 def translated(program: Program, opset: int | None) -> Exported:
-    """The batch stays symbolic. If a rule needs its size, it is fixed, with a warning."""
+    """Sizes stay free. One that a rule needs as a number is fixed, as `with_sizes_free` says."""
     opset = DEFAULT_OPSET if opset is None else opset
     newest = onnx.defs.onnx_opset_version()
     if not isinstance(opset, int) or not OLDEST_OPSET <= opset <= newest:
@@ -27,62 +29,82 @@ def translated(program: Program, opset: int | None) -> Exported:
 
 
 def _written(program: Program, opset: int) -> Exported:
-    program = lower(program, lambda call: call.type in exports and not call.arguments.get("channel_last"))
     op = OnnxWriter(opset)
-    op.inputs = {name: Value(op, x.dtype, x.shape) for name, x in program.inputs.items()}
-    for value in op.inputs.values():
-        op.sizes.note(value, value.shape)
-    values = {variable: op.inputs[name] for name, variable in program.inputs.items()}
+    inputs = {name: op.input(x.dtype, x.shape) for name, x in program.inputs.items()}
+    outputs = write_calls(op, program, list(inputs.values()))
+    return assembled(op, inputs, dict(zip(program.outputs, outputs)), program.name)
+
+
+def write_calls(op: OnnxWriter, program: Program, inputs: Sequence[Value]) -> list[Value]:
+    """Write a whole program, or the body of a loop, on a value for each of its inputs. Returns its outputs."""
+    program = lower(program, lambda call: _is_native(call, op.opset))
+    outer = op.scope, op.operands, op.result_shape
+    values = dict(zip(program.inputs.values(), inputs, strict=True))
+    for variable, value in values.items():
+        if value.known_shape is None:
+            value.known_shape = variable.shape
     values |= {variable: _parameter(op, variable) for variable in program.parameters}
     refusals = Refusals()
     for call in program.calls:
         op.scope, op.result_shape = call.name or call.type, call.outputs[0].shape
+        op.operands = [_in_own_dtype(values[x], x) if x else None for x in call.inputs]
         try:
-            results = _results(op, call, [values[x] if x else None for x in call.inputs])
+            results = _results(op, call)
         except UnsupportedError as error:
-            refusals.add(call.type, op.scope, error)
+            refusals.add(call.type, call.name or call.type, error)
             results = [Value(op, y.dtype) for y in call.outputs]
         for variable, value in zip(call.outputs, results):
             values[variable] = value
             _label(value, variable)
-            op.sizes.note(value, variable.shape)
+            if depends_on_data(*variable.shape):
+                op.note_sizes(value, tuple(dim if depends_on_data(dim) else 0 for dim in variable.shape))
     refusals.raise_any("convert to ONNX")
     op.scope = "output"
-    outputs = {name: values[y].astype(y.dtype) for name, y in program.outputs.items()}
-    return assembled(op, outputs, program.name)
+    outputs = [_in_own_dtype(values[y], y) for y in program.outputs.values()]
+    op.scope, op.operands, op.result_shape = outer
+    return outputs
+
+
+def _is_native(call: Call, opset: int) -> bool:
+    if call.type not in exports or call.arguments.get("channel_last"):
+        return False
+    return call.type not in NATIVE_IF or NATIVE_IF[call.type](call, opset)
+
+
+def _in_own_dtype(value: Value, variable: Variable) -> Value:
+    """Rules take the dtypes that the graph has, and give whichever is natural, such as bool for a comparison."""
+    return value if value.dtype == variable.dtype else value.astype(variable.dtype, lossless=value.dtype.kind != "f")
 
 
 def _label(value: Value, variable: Variable) -> None:
-    """Where there are integers behind a value, the file may hold either. Both ask for the name."""
-    for twin in filter(None, (value, value.exact)):
-        twin.known_shape = variable.shape
-        twin.name = twin.name or variable.name
-
-
-def _require_numbers(name: str, dtype: str) -> None:
-    if not re.fullmatch(r"bool|u?int(8|16|32|64)|b?float(16|32|64)", dtype):
-        raise UnsupportedError(f'cannot convert to ONNX: "{name}" holds {dtype} values')
+    """The file may hold a value or the one that it was cast from, so both ask for the name."""
+    for copy in filter(None, (value, value.exact)):
+        copy.known_shape = variable.shape
+        copy.name = copy.name or variable.name
 
 
 def _parameter(op: OnnxWriter, variable: Variable) -> Value:
-    tensor = stored_tensor(variable)
-    assert tensor is not None
-    _require_numbers(variable.name, tensor.dtype.name)
-    if not tensor.dtype.isnative:
-        native = tensor.dtype.newbyteorder()
-        tensor = deferred(tensor, lambda array: array.astype(native), tensor.shape, native)
-    return op.stored(tensor, variable.name)
+    if variable not in op.parameters:
+        tensor = stored_tensor(variable)
+        assert tensor is not None
+        if not re.fullmatch(r"bool|u?int(8|16|32|64)|b?float(16|32|64)", tensor.dtype.name):
+            raise UnsupportedError(f'cannot convert to ONNX: "{variable.name}" holds {tensor.dtype.name} values')
+        if not tensor.dtype.isnative:
+            native = tensor.dtype.newbyteorder()
+            tensor = deferred(tensor, lambda array: array.astype(native), tensor.shape, native)
+        op.parameters[variable] = op.stored(tensor, variable.name)
+    return op.parameters[variable]
 
 
-def _results(op: OnnxWriter, call: Call, inputs: list[Value | None]) -> list[Value]:
-    """Rules take the dtypes that the graph has, and give whichever type is natural."""
+def _results(op: OnnxWriter, call: Call) -> list[Value]:
+    if not _is_native(call, op.opset) and (reason := refusal(call)):
+        raise UnsupportedError(reason)
     if call.type not in exports:
-        raise UnsupportedError(refusal(call) or "ONNX cannot express it")
-    arguments = {name: value for name, value in call.arguments.items() if value or name != "channel_last"}
-    typed = [value and x and value.astype(x.dtype) for value, x in zip(inputs, call.inputs)]
+        raise UnsupportedError("ONNX cannot express it")
+    arguments = {name: value for name, value in call.arguments.items() if name != "channel_last" or value}
     try:
         with naming(call.label, SymbolicError):
-            results = exports[call.type](op, *typed, arguments=arguments)
+            results = exports[call.type](op, *op.operands, arguments=arguments)
     except SymbolicError as error:
         if depends_on_data(*error.sizes):
             raise UnsupportedError(str(error)) from None

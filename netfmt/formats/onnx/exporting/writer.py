@@ -1,23 +1,28 @@
 """Collects ONNX nodes as rules ask for them: `op.Softplus(x * beta) / beta`."""
 
-import functools
-import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import DTypeLike
-from onnx import helper, numpy_helper
+from onnx import helper
 
-from netfmt import limits
-from netfmt.errors import UnsupportedError
-from netfmt.formats.onnx.exporting.signatures import Signature, signature_of
-from netfmt.graph.dims import Dim, Shape, Symbolic, depends_on_data, is_fixed
+from netfmt.errors import UnsupportedError, option
+from netfmt.formats.onnx.exporting.folding import ConstantFolder
+from netfmt.formats.onnx.exporting.signatures import ORDERING, SELECTING, Signature, is_exact_cast, signature_of
+from netfmt.graph.dims import Dim, Shape, Symbolic, depends_on_data, is_fixed, size_of
+from netfmt.graph.dtypes import FLOAT32, INT64, DType
 from netfmt.graph.free_sizes import RunTimeSizes
 from netfmt.graph.rules import RuleBook
-from netfmt.model.tensors import Array, LazyTensor, Tensor, array_of
+from netfmt.graph.variable import Call, Variable
+from netfmt.model.tensors import Tensor, array_of
+
+exports = RuleBook(ignores="inplace")
+
+# For a rule that suits only some calls: whether it suits this one at this opset. The others are decomposed.
+NATIVE_IF: dict[str, Callable[[Call, int], bool]] = {}
 
 
 class Value:
@@ -25,7 +30,7 @@ class Value:
 
     Attributes:
         tensor: the values, if they are known ahead of time.
-        exact: the integer or bool tensor of which this is the float32 copy, if there is one.
+        exact: the tensor of another type that this was cast from with no value changed, if there is one.
         node: the node that computes it, unless it is an input or a constant.
         name: the name that it would like to have in the file.
     """
@@ -40,7 +45,7 @@ class Value:
         self.name = name
         self.tensor: Tensor | None = None
         self.exact: Value | None = None
-        self.node: Node | None = None
+        self.node: OnnxNode | None = None
 
     @property
     def shape(self) -> Shape:
@@ -52,8 +57,13 @@ class Value:
     def ndim(self) -> int:
         return len(self.shape)
 
-    def astype(self, dtype: DTypeLike) -> "Value":
-        return self.op.cast(self, dtype)
+    @property
+    def number(self) -> float | None:
+        """The value of a constant that has one element."""
+        return None if self.tensor is None or self.tensor.size != 1 else array_of(self.tensor).item()
+
+    def astype(self, dtype: DTypeLike, lossless: bool = False) -> "Value":
+        return self.op.cast(self, dtype, lossless)
 
     def reshape(self, shape: Shape) -> "Value":
         return self.op.reshape(self, shape)
@@ -120,8 +130,8 @@ class Value:
 
 
 @dataclass(slots=True, eq=False)
-class Node:
-    """One ONNX operator. `scope` is the name of the nnabla function that it is a part of."""
+class OnnxNode:
+    """One ONNX operator. `scope` is the name of the function that it is a part of."""
 
     type: str
     inputs: Sequence[Value | None]
@@ -130,92 +140,166 @@ class Node:
     scope: str
 
 
-exports = RuleBook(ignores="inplace")
+@dataclass(eq=False, repr=False)
+class Subgraph:
+    """The body of a Loop, or a branch of an If. Its nodes may read any value of the graphs around it."""
 
-# These only move floats about, so they can move the integers behind them too.
+    inputs: Sequence[Value]
+    nodes: Sequence[OnnxNode]
+    outputs: Sequence[Value]
+
+
+# These only move values about, so they can move the `exact` ones behind them too.
 _MOVES = {"Concat", "Expand", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
-_DEFAULT_DTYPES = {"b": "bool", "i": "int64", "f": "float32"}
+_DEFAULT_DTYPES = {"b": "bool", "i": "int64", "u": "int64", "f": "float32"}
 
 
 class OnnxWriter:
     """Any ONNX operator is a method, with inputs by position and attributes by keyword.
 
-    Numbers, lists and arrays become constants of the type that the operator needs. A keyword that the opset has as
-    an input goes there, and a node whose inputs are all constant is computed at once.
+    Numbers, lists, arrays and free sizes become tensors of the type that the operator needs. A keyword that the opset
+    has as an input goes there. A node whose inputs are all constant is computed at once, and one for a type that ONNX
+    Runtime lacks is computed in a wider type.
 
     Attributes:
-        scope: the name of the nnabla function that is being written.
-        result_shape: the shape of that function's first output.
+        scope: the name of the function that is being written.
+        operands: that function's inputs, where free sizes are read by preference.
+        result_shape: the shape of its first output.
     """
 
     def __init__(self, opset: int) -> None:
         self.opset = opset
-        self.nodes: list[Node] = []
-        self.inputs: dict[str, Value] = {}
+        self.nodes: list[OnnxNode] = []
+        self.parameters: dict[Variable, Value] = {}
         self.scope = ""
+        self.operands: Sequence[Value | None] = ()
         self.result_shape: Shape = ()
-        self.sizes = RunTimeSizes[Value](
-            lambda x, axis: self.Gather(self.Shape(x), [axis]), {"//": self.Div, "min": self.Min, "max": self.Max}
-        )
+        self._size_sources: list[tuple[Value, Shape]] = []
+        self._sizes = self._run_time_sizes()
         self._folder = ConstantFolder(opset)
         self._constants: dict[Hashable, Value] = {}
         self._folds: dict[Hashable, Sequence[Value]] = {}
-        self._casts: dict[Hashable, Value] = {}
+        # Casts and sizes, each written once. What a subgraph adds here is forgotten at its end.
+        self._shared: MutableMapping[Hashable, Value] = {}
 
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
         if not op_type[0].isupper():
             raise AttributeError(op_type)
         return lambda *operands, **keywords: self.several(op_type, 1, *operands, **keywords)[0]
 
-    def several(self, op_type: str, count: int, *operands: Any, **keywords: Any) -> Sequence[Value]:
-        """The first `count` outputs of an operator."""
+    def several(
+        self, op_type: str, count: int, *operands: Any, dtypes: Sequence[DTypeLike] = (), **keywords: Any
+    ) -> Sequence[Value]:
+        """The first `count` outputs of an operator. Give their `dtypes` for Loop and If."""
         signature = signature_of(op_type, self.opset)
         attributes = {name: value for name, value in keywords.items() if name in signature.attributes}
         placed = dict(enumerate(operands))
         for name in keywords.keys() - attributes.keys():
             if name not in signature.input_names:
-                raise UnsupportedError(f"{op_type} has no {name} at opset {self.opset}, so give a later --opset")
+                advice = f"so give a later {option('opset')}"
+                raise UnsupportedError(f"{op_type} has no {name} at opset {self.opset}, {advice}")
             placed[signature.input_names.index(name)] = keywords[name]
         types = {signature.input_type(at): x.dtype for at, x in placed.items() if isinstance(x, Value)}
         last = max((position for position, operand in placed.items() if operand is not None), default=-1)
         inputs = [self._operand(placed.get(at), signature, at, types) for at in range(last + 1)]
-        outputs = [Value(self, _output_dtype(signature, at, types, attributes)) for at in range(count)]
-        return self._add(Node(op_type, inputs, outputs, attributes, self.scope))
+        dtypes = dtypes or [_output_dtype(signature, at, types, attributes) for at in range(count)]
+        node = OnnxNode(op_type, inputs, [Value(self, dtype) for dtype in dtypes], attributes, self.scope)
+        if signature.data in types and types[signature.data] not in signature.runnable:
+            return self._add_in_carrier(node, signature, types[signature.data])
+        return self._add(node)
 
-    def _operand(self, operand: Any, signature: Signature, position: int, types: dict[str, Any]) -> Value | None:
+    def _operand(self, operand: Any, signature: Signature, position: int, types: dict[str, DType]) -> Value | None:
         if operand is None:
             return None
         variable = signature.input_type(position)
+        if signature.is_mixed:
+            return operand if isinstance(operand, Value) else self.constant(operand)
         value = operand if isinstance(operand, Value) else self.constant(operand, types.get(variable))
-        if _name_of(value.dtype) not in signature.allowed[variable]:
+        if types.setdefault(variable, value.dtype) != value.dtype:
+            raise UnsupportedError(f"{signature.schema.name} cannot mix {types[variable]} and {value.dtype}")
+        if value.dtype not in signature.allowed[variable] and value.dtype != types.get(signature.data, value.dtype):
             raise UnsupportedError(f"{signature.schema.name} takes no {value.dtype} at opset {self.opset}")
-        assert types.setdefault(variable, value.dtype) == value.dtype, f"{signature.schema.name} mixes types"
         return value
 
-    def _add(self, node: Node) -> Sequence[Value]:
-        if all(value is None or value.tensor is not None for value in node.inputs):
-            # An unrolled loop asks for the same work on the same weight at every step.
-            key = (node.type, *node.inputs, len(node.outputs), repr(node.attributes))
-            if key not in self._folds and (tensors := self._folder.results(node)) is not None:
-                name = node.inputs[0].name if node.inputs[0] and node.type in ("Cast", "Reshape") else ""
-                self._folds[key] = [self.stored(tensor, name) for tensor in tensors]
-            if key in self._folds:
-                return self._folds[key]
-        self.nodes.append(node)
-        for value in node.outputs:
-            value.node = node
-        if node.type in _MOVES:
-            self._move_integers(node)
-        return node.outputs
+    def _add_in_carrier(self, node: OnnxNode, signature: Signature, dtype: DType) -> Sequence[Value]:
+        """Compute in another type, and cast back. uint64 keeps its order as int64 with the top bit flipped."""
+        carrier = signature.carrier(dtype)
+        flip = np.iinfo(INT64).min if dtype == np.uint64 and node.type in ORDERING else 0
+        is_lossless = node.type in SELECTING and is_exact_cast(dtype, carrier)
 
-    def _move_integers(self, node: Node) -> None:
-        """Write the node again for the integers behind its floats. Whichever copy goes unused is dropped."""
+        def flipped(x: Value) -> Value:
+            return x + flip if flip else x
+
+        inputs = [
+            flipped(x.astype(carrier))
+            if x and x.dtype == dtype and carrier in signature.allowed[signature.input_type(at)]
+            else x
+            for at, x in enumerate(node.inputs)
+        ]
+        results = self.several(node.type, len(node.outputs), *inputs, **node.attributes)
+        return [
+            y if y.dtype == wanted.dtype else flipped(y).astype(dtype, is_lossless)
+            for y, wanted in zip(results, node.outputs)
+        ]
+
+    def _add(self, node: OnnxNode) -> Sequence[Value]:
+        if all(x is None or x.tensor is not None for x in node.inputs) and (folded := self._folded(node)):
+            outputs = folded
+        else:
+            outputs = node.outputs
+            self.nodes.append(node)
+            for value in outputs:
+                value.node = node
+        if node.type in _MOVES and node.inputs[0] and node.inputs[0].exact:
+            self._move_exact(node, outputs)
+        return outputs
+
+    def _folded(self, node: OnnxNode) -> Sequence[Value]:
+        """An unrolled loop asks for the same work on the same weight at every step, so results are kept."""
+        key = (node.type, *node.inputs, len(node.outputs), repr(node.attributes))
+        if key not in self._folds:
+            tensors = [x.tensor if x else None for x in node.inputs]
+            results = self._folder.results(node.type, tensors, node.attributes, [y.dtype for y in node.outputs])
+            name = node.inputs[0].name if node.type in ("Cast", "Reshape") and node.inputs[0] else ""
+            self._folds[key] = [self.stored(tensor, name) for tensor in results]
+        return self._folds[key]
+
+    def _move_exact(self, node: OnnxNode, outputs: Sequence[Value]) -> None:
+        """Write the node again for the values that its inputs were cast from. The copy that goes unused is dropped."""
         count = len(node.inputs) if node.type == "Concat" else 1
-        integers = [x.exact for x in node.inputs[:count] if x and x.exact]
-        if len(integers) == count and len({x.dtype for x in integers}) == 1:
-            moved = self.several(node.type, len(node.outputs), *integers, *node.inputs[count:], **node.attributes)
-            for value, exact in zip(node.outputs, moved):
-                value.exact = exact
+        sources = [x.exact for x in node.inputs[:count] if x and x.exact]
+        if len(sources) == count and len({x.dtype for x in sources}) == 1:
+            moved = self.several(node.type, len(outputs), *sources, *node.inputs[count:], **node.attributes)
+            for value, exact in zip(outputs, moved):
+                if (value.tensor is None) == (exact.tensor is None):
+                    value.exact = exact
+
+    def input(self, dtype: DTypeLike, shape: Shape | None, name: str = "") -> Value:
+        """An input of the graph that is being written."""
+        value = Value(self, dtype, shape, name)
+        self.note_sizes(value, shape or ())
+        return value
+
+    def subgraph(
+        self, inputs: Iterable[tuple[DTypeLike, Shape | None]], build: Callable[..., Sequence[Value]]
+    ) -> Subgraph:
+        """A graph to give as an attribute. `build` takes a value for each (dtype, shape), and returns the outputs."""
+        outer = dict(vars(self))
+        self.nodes, self._shared, self._size_sources = [], ChainMap({}, self._shared), list(self._size_sources)
+        self._sizes = self._run_time_sizes()
+        try:
+            ports = [self.input(dtype, shape) for dtype, shape in inputs]
+            outputs = [self.copy(y) for y in build(*ports)]
+            return Subgraph(ports, self.nodes, outputs)
+        finally:
+            vars(self).update(outer)
+
+    def copy(self, x: Value) -> Value:
+        """The result of an Identity node, even of a constant: a graph's output needs a node of its own."""
+        y = Value(self, x.dtype, x.known_shape)
+        y.node = OnnxNode("Identity", [x], [y], {}, self.scope)
+        self.nodes.append(y.node)
+        return y
 
     def stored(self, tensor: Tensor, name: str = "") -> Value:
         value = Value(self, tensor.dtype, tensor.shape, name)
@@ -223,12 +307,14 @@ class OnnxWriter:
         return value
 
     def constant(self, data: Any, dtype: DTypeLike | None = None) -> Value:
-        """By default floats are float32 and integers are int64. A list may hold multiples of the batch."""
+        """By default floats are float32 and integers are int64. Free sizes, alone or in a list, are worked out."""
         if isinstance(data, Symbolic):
-            return self.reshape(self._run_time_dim(data), ()).astype(np.int64 if dtype is None else dtype)
+            return self.reshape(self._size_in_list(data), ()).astype(INT64 if dtype is None else dtype)
         if isinstance(data, tuple | list) and not is_fixed(data):
-            pieces = [self._run_time_dim(dim) if isinstance(dim, Symbolic) else [dim] for dim in data]
-            return self.Concat(*pieces, axis=0)
+            pieces = [self._size_in_list(dim) if isinstance(dim, Symbolic) else [dim] for dim in data]
+            sizes = self.Concat(*pieces, axis=0) if len(pieces) > 1 else pieces[0]
+            assert isinstance(sizes, Value)
+            return sizes.astype(INT64 if dtype is None else dtype)
         array = np.asarray(data)
         kind = array.dtype.kind if array.size or isinstance(data, np.ndarray) else "i"  # [] is a scalar's shape
         with np.errstate(over="ignore"):
@@ -238,159 +324,114 @@ class OnnxWriter:
             self._constants[key] = self.stored(array)
         return self._constants[key]
 
-    def _run_time_dim(self, dim: Symbolic) -> Value:
-        """A size as a list of one."""
-        value: Value = self.sizes.value_of(dim)
-        return value
+    def note_sizes(self, value: Value, shape: Shape) -> None:
+        """Make a value the place to read those of its sizes that no earlier one tells."""
+        self._size_sources.append((value, shape))
+        self._sizes.note(value, shape)
+
+    def _run_time_sizes(self) -> RunTimeSizes[Value]:
+        def extreme(op_type: str) -> Callable[[Any, Any], Value]:
+            return lambda a, b: self.extreme(op_type, a, b)
+
+        sizes = RunTimeSizes(self._axis_size, {"//": self.Div, "min": extreme("Min"), "max": extreme("Max")})
+        for value, shape in self._size_sources:
+            sizes.note(value, shape)
+        return sizes
+
+    def _size_in_list(self, dim: Symbolic) -> Value:
+        """From an operand that has the size, or else from the inputs' sizes.
+
+        To read it from any other value would give that one a second reader, which keeps a runtime from fusing it.
+        """
+        if not any(dim in shape for _, shape in self._size_sources[:1]):
+            for x in self.operands:
+                if x and x.known_shape and dim in x.known_shape:
+                    return self._axis_size(x, x.known_shape.index(dim))
+        if dim not in self._shared:
+            self._shared[dim] = self._sizes.value_of(dim)
+        return self._shared[dim]
+
+    def _axis_size(self, x: Value, axis: int) -> Value:
+        x = x.exact or x
+        if (x, "Shape") not in self._shared:
+            self._shared[x, "Shape"] = self.Shape(x)
+        if (x, "Shape", axis) not in self._shared:
+            self._shared[x, "Shape", axis] = self.Gather(self._shared[x, "Shape"], [axis])
+        return self._shared[x, "Shape", axis]
 
     def size(self, x: Value, axis: int) -> Dim | Value:
         """The size of an axis, as something that an operator takes for a number."""
         return self.Gather(self.Shape(x), axis) if depends_on_data(x.shape[axis]) else x.shape[axis]
 
     def shape(self, x: Value) -> Shape | Value:
-        return self.Shape(x) if depends_on_data(*x.shape) else x.shape
+        return x.shape if is_fixed(x.shape) else self.Shape(x.exact or x)
 
-    def cast(self, x: Value, dtype: DTypeLike) -> Value:
-        """Integers that became float32 on the way come back from where they were, with no digit lost."""
-        dtype = np.dtype(dtype)
+    def extreme(self, op_type: str, a: Any, b: Any) -> Value:
+        """Max or Min of two operands. Before opset 12 those take no integers."""
+        if self.opset >= 12 or (a if isinstance(a, Value) else b).dtype.kind == "f":
+            return self.several(op_type, 1, a, b)[0]
+        return self.Where(self.Greater(a, b) if op_type == "Max" else self.Less(a, b), a, b)
+
+    def cast(self, x: Value, dtype: DTypeLike, lossless: bool = False) -> Value:
+        """`lossless` says that the values are known to fit. Only such a cast is skipped by the next one."""
+        dtype, source = np.dtype(dtype), x.exact or x
         if x.dtype == dtype:
             return x
-        if (x, dtype) not in self._casts:
-            source = x.exact or x
-            result = source if source.dtype == dtype else self.Cast(source, to=helper.np_dtype_to_tensor_dtype(dtype))
-            if dtype == np.float32 and x.dtype.kind != "f":
-                result.exact = x
-            self._casts[x, dtype] = result
+        key = (source, dtype.str, lossless or is_exact_cast(source.dtype, dtype) or is_exact_cast(x.dtype, dtype))
+        result = source if source.dtype == dtype else self._shared.get(key)
+        if result is None:
+            result = self._shared[key] = self.Cast(source, to=helper.np_dtype_to_tensor_dtype(dtype))
+            if key[-1]:
+                result.exact = source
         if x.known_shape is not None:
-            self._casts[x, dtype].known_shape = x.known_shape
-        return self._casts[x, dtype]
+            result.known_shape = x.known_shape
+        return result
 
     def reshape(self, x: Value, shape: Shape) -> Value:
-        shape = tuple(shape)
-        if shape == x.known_shape:
+        shape, source = tuple(shape), x.known_shape
+        if shape == source:
             return x
-        if 0 in shape:
+        target = _reshape_target(source, shape)
+        may_be_empty = 0 in shape or (depends_on_data(*shape) and sum(not is_fixed([dim]) for dim in shape) > 1)
+        if source and (may_be_empty or not is_fixed(target)) and _without_ones(source) == _without_ones(shape):
+            result = self.Squeeze(x, axes=_ones_in(source)) if 1 in source else x
+            result = self.Unsqueeze(result, axes=_ones_in(shape)) if 1 in shape else result
+        elif 0 in shape or (may_be_empty and self.opset >= 14):
             result = self.Reshape(x, shape, allowzero=1)
         else:
-            result = self.Reshape(x, _reshape_target(x.known_shape or (), shape))
+            result = self.Reshape(x, target)
         result.known_shape = shape
+        if result.exact:
+            result.exact.known_shape = shape
         return result
 
 
-def _reshape_target(source: Shape, shape: Shape) -> list[Dim]:
-    """Constant wherever ONNX's 0 (as it was) and -1 (the rest) can say it, which runtimes handle best."""
-    target = [
-        0 if isinstance(dim, Symbolic) and source[axis : axis + 1] == (dim,) else dim for axis, dim in enumerate(shape)
-    ]
-    if unsaid := [dim for dim in target if isinstance(dim, Symbolic)]:
-        target[target.index(max(reversed(unsaid), key=depends_on_data))] = -1
+def _ones_in(shape: Shape) -> list[int]:
+    return [axis for axis, dim in enumerate(shape) if dim == 1]
+
+
+def _without_ones(shape: Shape) -> list[Dim]:
+    return [dim for dim in shape if dim != 1]
+
+
+def _reshape_target(source: Shape | None, shape: Shape) -> list[Dim]:
+    """Constant wherever ONNX's 0 (as it was) and -1 (the rest) can say it, which runtimes handle best.
+
+    Where the two sizes are only taken to be equal, -1 could make a wrong one fit, so each size is given.
+    """
+    kept = source or ()
+    target = [0 if isinstance(dim, Symbolic) and kept[at : at + 1] == (dim,) else dim for at, dim in enumerate(shape)]
+    free = [dim for dim in target if isinstance(dim, Symbolic)]
+    if free and (source is None or depends_on_data(*source, *shape) or size_of(source) == size_of(shape)):
+        target[target.index(max(reversed(free), key=depends_on_data))] = -1
     return target
 
 
-@functools.cache
-def _name_of(dtype: np.dtype[Any]) -> str:
-    return dtype.name
-
-
-def _output_dtype(signature: Signature, position: int, types: dict[str, Any], attributes: dict[str, Any]) -> Any:
+def _output_dtype(signature: Signature, position: int, types: dict[str, DType], attributes: dict[str, Any]) -> DType:
     variable = signature.output_type(position)
     if variable in types:
         return types[variable]
     if "to" in attributes:
-        return helper.tensor_dtype_to_np_dtype(attributes["to"])
+        return np.dtype(helper.tensor_dtype_to_np_dtype(attributes["to"]))
     allowed = signature.allowed[variable]
-    return allowed[0] if len(allowed) == 1 else np.float32
-
-
-# A result may be larger than its operands only up to this many elements.
-_SMALL = 4096
-
-# Other operators are random, or onnx.reference is slow at them. The runtime computes those.
-_FOLDED = """
-    Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh Ceil Clip Concat ConstantOfShape Cos Cosh Div Equal Exp
-    Expand Floor Gather Gemm Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Log MatMul Max Min Mul Neg Not Or Pad
-    Pow Range Reciprocal ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Relu Round Sigmoid Sign
-    Sin Sinh Slice Split Sqrt Squeeze Sub Sum Tan Tanh Tile TopK Unsqueeze Where Xor
-"""
-_FOLDED_TYPES = frozenset(_FOLDED.split())
-
-
-class ConstantFolder:
-    """Computes constant nodes until their results fill the limit on memory. The runtime computes the rest."""
-
-    def __init__(self, opset: int) -> None:
-        self._opset = opset
-        self._bytes_left = limits.FOLDED_CONSTANT_BYTES
-
-    def results(self, node: Node) -> Sequence[Tensor] | None:
-        """The outputs of a node whose inputs are all constant, or None if it is better left to the runtime."""
-        tensors = {value: value.tensor for value in node.inputs if value and value.tensor is not None}
-        if node.type in _FOLDED_TYPES:
-            return self._evaluated(node, tensors)
-        if node.type in ("Cast", "Identity", "Reshape", "Transpose"):
-            return [_rearranged(node, *(tensors[value] for value in node.inputs if value))]
-        return None
-
-    def _evaluated(self, node: Node, tensors: Mapping[Value, Tensor]) -> Sequence[Array] | None:
-        names = {value: f"v{number}" for number, value in enumerate([*tensors, *node.outputs])}
-        inputs, outputs = [names[value] if value else "" for value in node.inputs], [names[y] for y in node.outputs]
-        proto = helper.make_node(node.type, inputs, outputs, **node.attributes)
-        named = {names[value]: tensor for value, tensor in tensors.items()}
-        size = _result_size(proto, named, self._opset)
-        cost = size * node.outputs[0].dtype.itemsize
-        if size > max(_SMALL, sum(tensor.size for tensor in tensors.values())) or cost > self._bytes_left:
-            return None
-        self._bytes_left -= cost
-        from onnx.reference import ReferenceEvaluator  # slow to import, and most networks need none of it
-
-        sources, targets = ([onnx.ValueInfoProto(name=name) for name in ports] for ports in (named, outputs))
-        evaluator = ReferenceEvaluator(helper.make_graph([proto], "fold", sources, targets), opsets={"": self._opset})
-        try:
-            with np.errstate(all="ignore"):
-                arrays = evaluator.run(None, {name: array_of(tensor) for name, tensor in named.items()})
-        except (IndexError, ValueError):  # such as an index out of range, which is the runtime's to report
-            return None
-        return [np.asarray(array, value.dtype) for array, value in zip(arrays, node.outputs)]
-
-
-@dataclass(frozen=True)
-class _Recipe:
-    """A weight stays in its file until it is written, so that one at a time is in memory."""
-
-    source: Tensor
-    steps: tuple[Callable[[Array], Array], ...] = ()
-
-    def __call__(self) -> Array:
-        with np.errstate(all="ignore"):
-            return functools.reduce(lambda array, step: step(array), self.steps, array_of(self.source))
-
-
-def deferred(x: Tensor, step: Callable[[Array], Array], shape: Sequence[int], dtype: np.dtype[Any]) -> Tensor:
-    """What `step` makes of a tensor. A large one is not read yet."""
-    before = x.read if isinstance(x, LazyTensor) and isinstance(x.read, _Recipe) else _Recipe(x)
-    recipe = _Recipe(before.source, (*before.steps, step))
-    return recipe() if x.size <= _SMALL else LazyTensor(tuple(shape), dtype, recipe)
-
-
-def _rearranged(node: Node, x: Tensor, *target: Tensor) -> Tensor:
-    if node.type == "Transpose":
-        axes = node.attributes["perm"]
-        return deferred(x, lambda array: array.transpose(axes), [x.shape[axis] for axis in axes], x.dtype)
-    if node.type == "Reshape":
-        sizes = array_of(*target).tolist()
-        if not node.attributes.get("allowzero"):
-            sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
-        shape = np.broadcast_to(False, x.shape).reshape(sizes).shape
-        return deferred(x, lambda array: array.reshape(shape), shape, x.dtype)
-    dtype = node.outputs[0].dtype
-    return deferred(x, lambda array: array.astype(dtype, copy=False), x.shape, dtype)
-
-
-def _result_size(proto: onnx.NodeProto, tensors: dict[str, Tensor], opset: int) -> int:
-    types = {
-        name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(tensor.dtype), tensor.shape)
-        for name, tensor in tensors.items()
-    }
-    small = {name: numpy_helper.from_array(array_of(t)) for name, t in tensors.items() if t.size <= _SMALL}
-    results = onnx.shape_inference.infer_node_outputs(signature_of(proto.op_type, opset).schema, proto, types, small)
-    return sum(math.prod(dim.dim_value for dim in result.tensor_type.shape.dim) for result in results.values())
+    return next(iter(allowed)) if len(allowed) == 1 else FLOAT32

@@ -8,7 +8,7 @@ from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
 
 @exports("ReLU")
 def relu(op: OnnxWriter, x: Value) -> Value:
-    return op.Relu(x)
+    return op.Relu(x) if x.dtype.kind == "f" else op.extreme("Max", x, 0)
 
 
 @exports("ReLU6")
@@ -42,6 +42,12 @@ def gelu(op: OnnxWriter, x: Value) -> Value:
     if op.opset >= 20:
         return op.Gelu(x, approximate="tanh")
     return x * 0.5 * (op.Tanh((x + op.Pow(x, 3.0) * 0.044715) * math.sqrt(2 / math.pi)) + 1)
+
+
+@exports("ExactGELU")
+def exact_gelu(op: OnnxWriter, x: Value) -> Value:
+    """Before opset 20, in the order that ONNX Runtime fuses."""
+    return op.Gelu(x) if op.opset >= 20 else x * (op.Erf(x / math.sqrt(2)) + 1) * 0.5
 
 
 @exports("HardSigmoid")

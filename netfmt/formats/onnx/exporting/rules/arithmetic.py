@@ -1,5 +1,6 @@
 """Element-wise arithmetic, comparisons and logic."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -7,12 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from netfmt.errors import UnsupportedError
-from netfmt.formats.onnx.exporting.steps import rounded_away
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
-from netfmt.graph.dtypes import DType
+from netfmt.errors import UnsupportedError, option
+from netfmt.formats.onnx.exporting.signatures import is_exact_cast
+from netfmt.formats.onnx.exporting.steps import flat, rounded_away, widened
+from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxNode, OnnxWriter, Value, exports
+from netfmt.graph.build.constants import known_values
+from netfmt.graph.dims import size_of
+from netfmt.graph.dtypes import FLOAT32, DType, is_integer
+from netfmt.graph.variable import Call
 
-_SAME_NAME = "Abs Ceil Cos Cosh Erf Exp Floor Identity IsInf IsNaN Log Sigmoid Sin Sinh Tan Tanh"
+_SAME_NAME = "Abs Ceil Cos Cosh Erf Exp Floor Identity Log Sigmoid Sin Sinh Tan Tanh"
 _DIRECT = {name: name for name in _SAME_NAME.split()} | {
     "ACos": "Acos",
     "ACosh": "Acosh",
@@ -20,7 +25,7 @@ _DIRECT = {name: name for name in _SAME_NAME.split()} | {
     "ASinh": "Asinh",
     "ATan": "Atan",
     "ATanh": "Atanh",
-    "AddN": "Sum",
+    "RoundToEven": "Round",
     "BcAdd2": "Add",
 }
 
@@ -33,9 +38,9 @@ _BINARY: dict[tuple[str, str], Callable[[Value, Any], Value]] = {
     ("", "RSubScalar"): lambda x, y: y - x,
     ("", "RDivScalar"): lambda x, y: y / x,
     ("", "RPowScalar"): lambda x, y: x.op.Pow(y, x),
-    ("Pow2", ""): lambda x, y: x.op.Pow(x, y),
-    ("Maximum2", "MaximumScalar"): lambda x, y: x.op.Max(x, y),
-    ("Minimum2", "MinimumScalar"): lambda x, y: x.op.Min(x, y),
+    ("Pow2", ""): lambda x, y: _power(x, y),
+    ("Maximum2", "MaximumScalar"): lambda x, y: _bounded("Max", x, y),
+    ("Minimum2", "MinimumScalar"): lambda x, y: _bounded("Min", x, y),
     ("Equal", "EqualScalar"): lambda x, y: x.op.Equal(x, y),
     ("NotEqual", "NotEqualScalar"): lambda x, y: ~x.op.Equal(x, y),
     ("Greater", "GreaterScalar"): operator.gt,
@@ -50,6 +55,23 @@ _BINARY: dict[tuple[str, str], Callable[[Value, Any], Value]] = {
 
 def _truth(x: Any) -> Any:
     return x.astype(bool) if isinstance(x, Value) else bool(x)
+
+
+def _power(x: Value, y: Value) -> Value:
+    if x.op.opset < 12 and is_integer(x.dtype):
+        raise UnsupportedError(f"ONNX has powers of integers from opset 12, so give that or a later {option('opset')}")
+    return x.op.Pow(x, y)
+
+
+def _bounded(op_type: str, x: Value, bound: Any) -> Value:
+    """A Max and a Min with numbers, one after the other, are a Clip, which runtimes fuse into a convolution."""
+    number = bound.number if isinstance(bound, Value) else bound
+    match x.node:
+        case OnnxNode(type="Max" | "Min" as first, inputs=[Value() as source, Value(number=float(earlier))]):
+            low, high = (earlier, number) if op_type == "Min" else (number, earlier)
+            if first != op_type and number is not None and low <= high and source.known_shape == x.op.result_shape:
+                return clip(x.op, source, low=low, high=high)
+    return x.op.extreme(op_type, x, bound)
 
 
 def _add_direct(function_type: str, op_type: str) -> None:
@@ -79,7 +101,55 @@ def logical_not(op: OnnxWriter, x: Value) -> Value:
 
 @exports("Sign")
 def sign(op: OnnxWriter, x: Value, *, alpha: float) -> Value:
-    return op.Where(x > 0, 1.0, op.Where(x < 0, -1.0, alpha))
+    if x.dtype.kind == "u":
+        return op.Where(x > 0, op.constant(1, x.dtype), alpha)
+    return op.Where(x > 0, 1, op.Where(x < 0, op.constant(-1, x.dtype), alpha))
+
+
+@exports("AddN")
+def add_n(op: OnnxWriter, *terms: Value) -> Value:
+    return op.Sum(*terms) if terms[0].dtype.kind == "f" else functools.reduce(operator.add, terms)
+
+
+@exports("IsNaN")
+def is_nan(op: OnnxWriter, x: Value) -> Value:
+    return op.IsNaN(x if x.dtype.kind == "f" else x.astype(np.float32))
+
+
+@exports("IsInf")
+def is_inf(op: OnnxWriter, x: Value) -> Value:
+    return op.IsInf(x if x.dtype == np.float64 else x.astype(np.float32))
+
+
+@exports("Clip")
+def clip(op: OnnxWriter, x: Value, *, low: float, high: float) -> Value:
+    """Both bounds are always given, since an absent one stands for the largest finite number."""
+    if x.dtype.kind == "f":
+        return op.Relu(x) if (low, high) == (0, math.inf) else op.Clip(x, low, high)
+    least, most = (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max) if is_integer(x.dtype) else (0, 1)
+    low, high = (int(min(max(bound, least), most)) for bound in (low, high))
+    return op.Clip(x, low, high) if op.opset >= 12 else op.extreme("Min", op.extreme("Max", x, low), high)
+
+
+@exports("Truncate")
+def truncate(op: OnnxWriter, x: Value) -> Value:
+    return op.Where(x < 0, op.Ceil(x), op.Floor(x))
+
+
+@exports("Log1p")
+def log1p(op: OnnxWriter, x: Value) -> Value:
+    """The sum keeps only a part of a small `x`, and the ratio of the two makes up for that."""
+    x = widened(x)
+    total = x + 1
+    kept = total - 1
+    return op.Where(op.Equal(kept, 0), x, op.Log(total) * op.Where(op.Equal(kept, x), 1, x / kept))
+
+
+@exports("Expm1")
+def expm1(op: OnnxWriter, x: Value) -> Value:
+    """This product has no difference in it to cancel the digits."""
+    x = widened(x)
+    return op.Tanh(x * 0.5) * (op.Exp(x) + 1)
 
 
 @exports("Round")
@@ -90,10 +160,11 @@ def round_(op: OnnxWriter, x: Value) -> Value:
 @exports("ATan2")
 def atan2(op: OnnxWriter, y: Value, x: Value) -> Value:
     """The sign of a zero picks the quadrant, and only its reciprocal shows it."""
+    y, x = widened(y), widened(x)
     is_origin = op.Equal(x, 0) & op.Equal(y, 0)
     ratio = op.Where(is_origin, 0, op.Where(op.IsInf(x) & op.IsInf(y), op.Sign(y) * op.Sign(x), y / x))
-    half_turn = op.Where(y + 1 / y < 0, -math.pi, math.pi)
-    return op.Atan(ratio) + half_turn * (x + 1 / x < 0).astype(np.float32)
+    half_turn = op.Where(y + 1 / y < 0, op.constant(-math.pi, x.dtype), math.pi)
+    return op.Atan(ratio) + half_turn * (x + 1 / x < 0).astype(x.dtype)
 
 
 @exports("Where")
@@ -104,22 +175,54 @@ def where(op: OnnxWriter, condition: Value, x_true: Value, x_false: Value) -> Va
 
 @exports("Mod2")
 def mod2(op: OnnxWriter, x: Value, y: Value, *, fmod: bool) -> Value:
-    """nnabla heeds `fmod` only for a parameter of integers."""
-    if x.exact and x.tensor is not None and x.exact.dtype.kind in "iu":
-        return op.Mod(x.astype(np.int64), y.astype(np.int64), fmod=int(fmod))
-    return op.Mod(x, y, fmod=1)
+    """nnabla heeds `fmod` only for integers, which in its own files are parameters."""
+    if x.dtype == FLOAT32 and x.exact and x.tensor is not None and is_integer(x.exact.dtype):
+        x, y = x.astype(np.int64), y.astype(np.int64)
+    if x.dtype.kind == "f":
+        return op.Mod(x, y, fmod=1)
+    return x - x / y * y if fmod and x.dtype.kind == "i" else op.Mod(x, y)  # ONNX Runtime's fmod goes through float64
 
 
 @exports("BitShift", limit="`x` must hold unsigned integers, as in nnabla")
 def bit_shift(op: OnnxWriter, x: Value, shift: Value, *, direction: str) -> Value:
-    if not x.exact or x.exact.dtype.kind != "u":
+    x = x.exact if x.exact and x.dtype.kind == "f" else x
+    if x.dtype.kind != "u":
         raise UnsupportedError("x must hold unsigned integers")
     shift = shift.astype(np.int64)
-    is_within = (shift > -1) & (shift < 8 * x.exact.dtype.itemsize)  # otherwise nnabla gives 0, and ONNX anything
+    is_within = (shift > -1) & (shift < 8 * x.dtype.itemsize)  # otherwise nnabla gives 0, and ONNX anything
     operands = (op.Where(is_within, value, 0).astype(np.uint64) for value in (x.astype(np.int64), shift))
-    return op.BitShift(*operands, direction=direction).astype(x.exact.dtype)
+    return op.BitShift(*operands, direction=direction).astype(x.dtype)
 
 
-@exports("Cast", ignores="lossless")
-def cast(op: OnnxWriter, x: Value, *, dtype: DType) -> Value:
-    return x.astype(dtype)
+@exports("Cast")
+def cast(op: OnnxWriter, x: Value, *, dtype: DType, lossless: bool) -> Value:
+    rounds = np.can_cast(x.dtype, dtype) and not is_exact_cast(x.dtype, dtype)
+    return x.astype(dtype, lossless and not rounds)
+
+
+def _is_native_quantization(call: Call, opset: int) -> bool:
+    x, scale, zero_point = call.present_inputs
+    real, whole = (x.dtype, zero_point.dtype) if call.type == "Quantize" else (scale.dtype, x.dtype)
+    if real != FLOAT32 or scale.dtype != FLOAT32 or whole != zero_point.dtype or (scale.size != 1 and opset < 13):
+        return False
+    if call.type == "Dequantize" and whole == np.int32:
+        return (zeros := known_values(zero_point)) is not None and not zeros.any()
+    return is_integer(whole) and whole.itemsize <= (2 if opset >= 21 else 1)
+
+
+NATIVE_IF["Quantize"] = NATIVE_IF["Dequantize"] = _is_native_quantization
+
+
+def _add_quantization(operator_type: str) -> None:
+    @exports(operator_type)
+    def linear(op: OnnxWriter, x: Value, scale: Value, zero_point: Value, *, axis: int) -> Value:
+        if size_of(scale.shape) == size_of(zero_point.shape) == 1:
+            return op.several(f"{operator_type}Linear", 1, x, scale.reshape(()), zero_point.reshape(()))[0]
+        vectors = (
+            flat(v) if size_of(v.shape) != 1 else op.Expand(flat(v), [x.shape[axis]]) for v in (scale, zero_point)
+        )
+        return op.several(f"{operator_type}Linear", 1, x, *vectors, axis=axis)[0]
+
+
+_add_quantization("Quantize")
+_add_quantization("Dequantize")

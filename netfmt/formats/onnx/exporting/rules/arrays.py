@@ -6,7 +6,8 @@ import numpy as np
 
 from netfmt.formats.onnx.exporting.steps import END, filled, positions, stacked
 from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
-from netfmt.graph.dims import OPEN, Shape
+from netfmt.graph.dims import OPEN, Dim, Shape, is_fixed, require_fixed
+from netfmt.graph.dtypes import DType
 
 Sizes = tuple[int, ...]
 
@@ -18,10 +19,17 @@ def constant(op: OnnxWriter, *, val: float, shape: Shape) -> Value:
 
 @exports("Shape")
 def shape_of(op: OnnxWriter, x: Value, *, start: int, end: int) -> Value:
-    shape = op.shape(x)
-    return (
-        op.Slice(shape, [start], [end or END]) if isinstance(shape, Value) else op.constant(shape[start : end or None])
-    )
+    return op.constant(x.shape[start : end or None])
+
+
+@exports("Size")
+def size_(op: OnnxWriter, *, size: Dim, dtype: DType) -> Value:
+    return op.constant(size).astype(dtype)
+
+
+@exports("Range")
+def range_(op: OnnxWriter, *, count: Dim, dtype: DType) -> Value:
+    return op.Range(0, count, 1).astype(dtype, lossless=dtype.itemsize >= 4)
 
 
 @exports("Reshape")
@@ -41,7 +49,7 @@ def broadcast(op: OnnxWriter, x: Value, *, shape: Shape) -> Value:
 
 
 @exports("Tile")
-def tile(op: OnnxWriter, x: Value, *, reps: Sizes) -> Value:
+def tile(op: OnnxWriter, x: Value, *, reps: Shape) -> Value:
     rank = len(op.result_shape)
     return op.Tile(x.reshape((1,) * (rank - x.ndim) + x.shape), (1,) * (rank - len(reps)) + reps)
 
@@ -63,7 +71,7 @@ def split(op: OnnxWriter, x: Value, *, axis: int) -> Sequence[Value]:
 
 
 @exports("Slice")
-def slice_(op: OnnxWriter, x: Value, *, start: Sizes, stop: Sizes, step: Sizes) -> Value:
+def slice_(op: OnnxWriter, x: Value, *, start: Shape, stop: Shape, step: Sizes) -> Value:
     cuts = [
         (first, last if last != OPEN else END if by > 0 else -END, axis, by)
         for axis, (first, last, by) in enumerate(zip(start, stop, step))
@@ -79,18 +87,19 @@ def flip(op: OnnxWriter, x: Value, *, axes: Sizes) -> Value:
 
 
 @exports("Pad")
-def pad(op: OnnxWriter, x: Value, *, pad_width: Sizes, mode: str, constant_value: float) -> Value:
-    widths = np.array((0,) * (2 * x.ndim - len(pad_width)) + pad_width, int).reshape(-1, 2)
+def pad(op: OnnxWriter, x: Value, *, pad_width: Shape, mode: str, constant_value: float) -> Value:
+    widths = (0,) * (2 * x.ndim - len(pad_width)) + pad_width
+    before, after = list(widths[::2]), list(widths[1::2])
     if mode == "constant":
-        return op.Pad(x, widths.T.ravel(), constant_value)
+        return op.Pad(x, before + after, constant_value)
     if mode == "repeat":
-        return op.Pad(x, widths.T.ravel(), mode="edge")
-    sizes = x.shape
-    for axis, (before, after) in enumerate(widths.tolist()):
-        if before + after and max(before, after) >= int(sizes[axis]):  # runtimes reflect only once
-            x = op.Gather(x, np.pad(np.arange(int(sizes[axis])), (before, after), "reflect"), axis=axis)
-            widths[axis] = 0
-    return op.Pad(x, widths.T.ravel(), mode="reflect") if widths.any() else x
+        return op.Pad(x, before + after, mode="edge")
+    for axis, size in enumerate(x.shape):
+        sides = before[axis], after[axis]
+        if is_fixed((size, *sides)) and max(sides) >= max(size, 1):  # runtimes reflect only once
+            x = op.Gather(x, np.pad(np.arange(int(size)), require_fixed(sides), "reflect"), axis=axis)
+            before[axis] = after[axis] = 0
+    return op.Pad(x, before + after, mode="reflect") if any(width != 0 for width in before + after) else x
 
 
 @exports("Trilu")

@@ -2,22 +2,33 @@
 
 import functools
 import operator
+from collections.abc import Sequence
 
 import numpy as np
 
-from netfmt.formats.onnx.exporting.steps import along, filled, moved_last
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
-from netfmt.graph.dims import Shape, size_of
+from netfmt.formats.onnx.exporting.steps import along, as_indices, filled, moved_last, widened
+from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxWriter, Value, exports
+from netfmt.graph.dims import Dim, Shape, is_fixed, size_of
 
 
 @exports("Embed")
 def embed(op: OnnxWriter, indices: Value, table: Value) -> Value:
-    return op.Gather(table, indices.astype(np.int64), axis=0)
+    return op.Gather(table, as_indices(indices), axis=0)
+
+
+@exports("Take", ignores="from_end")
+def take(op: OnnxWriter, x: Value, indices: Value, *, axis: int) -> Value:
+    return op.Gather(x, as_indices(indices), axis=axis)
+
+
+@exports("TakeAlong")
+def take_along(op: OnnxWriter, x: Value, indices: Value, *, axis: int) -> Value:
+    return op.GatherElements(x, as_indices(indices), axis=axis)
 
 
 @exports("Gather")
 def gather(op: OnnxWriter, x: Value, indices: Value, *, axis: int, batch_dims: int) -> Value:
-    indices = indices.astype(np.int64)
+    indices = as_indices(indices)
     if not batch_dims:
         return op.Gather(x, indices, axis=axis)
     picks = size_of(indices.shape[batch_dims:])
@@ -34,14 +45,17 @@ def gather_nd(op: OnnxWriter, x: Value, indices: Value) -> Value:
 @exports("ScatterNd", limit="`add` needs opset 16; without it, the runtime picks among repeated indices")
 def scatter_nd(op: OnnxWriter, data: Value, indices: Value, out: Value | None, *, shape: Shape, add: bool) -> Value:
     reduction = {"reduction": "add"} if add else {}
-    return op.ScatterND(out or filled(op, shape, 0), moved_last(indices.astype(np.int64), [0]), data, **reduction)
+    start, places = out or filled(op, shape, 0, data.dtype), moved_last(indices.astype(np.int64), [0])
+    if add:  # ONNX Runtime adds no float16 here
+        start, data = widened(start), widened(data)
+    return op.ScatterND(start, places, data, **reduction)
 
 
 @exports("ScatterAdd", limit="needs opset 16")
 def scatter_add(op: OnnxWriter, x: Value, indices: Value, updates: Value, *, axis: int) -> Value:
     if updates.shape != indices.shape:
         updates = op.Slice(updates, [0] * x.ndim, op.shape(indices))
-    return op.ScatterElements(x, indices.astype(np.int64), updates, axis=axis, reduction="add")
+    return op.ScatterElements(widened(x), as_indices(indices), widened(updates), axis=axis, reduction="add")
 
 
 @exports("OneHot")
@@ -52,6 +66,27 @@ def one_hot(op: OnnxWriter, x: Value, *, shape: Shape) -> Value:
         lengthwise = (*x.shape[:-1], *[1] * axis, *along(axis, len(shape), size))
         factors.append(op.OneHot(classes, size, [0.0, 1.0]).reshape(lengthwise))
     return functools.reduce(operator.mul, factors)
+
+
+@exports("TopK")
+def top_k(op: OnnxWriter, x: Value, *, k: Dim, axis: int, descending: bool) -> Sequence[Value]:
+    return op.several("TopK", 2, x, [k], axis=axis, largest=int(descending))
+
+
+@exports("Suppress")
+def suppress(
+    op: OnnxWriter,
+    boxes: Value,
+    scores: Value,
+    *,
+    most: Dim,
+    iou_threshold: float,
+    score_threshold: float | None,
+    centred: bool,
+) -> Value:
+    operands = boxes.astype(np.float32), scores.astype(np.float32), [most], [float(iou_threshold)]
+    least = None if score_threshold is None else [float(score_threshold)]
+    return op.NonMaxSuppression(*operands, least, center_point_box=int(centred))
 
 
 @exports("Sort", limit="equal values may come in another order than in nnabla")
@@ -70,8 +105,11 @@ def top_k_data(
     if abs:
         values = op.GatherElements(rows, indices, axis=-1)
     if not reduce:
-        values = op.ScatterElements(filled(op, op.shape(rows), 0), indices, values, axis=-1).reshape(x.shape)
+        values = op.ScatterElements(filled(op, op.shape(rows), 0, x.dtype), indices, values, axis=-1).reshape(x.shape)
     return [values, indices] if with_index else [values]
+
+
+NATIVE_IF["SearchSorted"] = lambda call, opset: is_fixed(call.present_inputs[0].shape[-1:])
 
 
 @exports("SearchSorted")

@@ -1,8 +1,9 @@
 """Affine layers and convolutions."""
 
-from netfmt.formats.onnx.exporting.steps import flat, merged
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
+from netfmt.formats.onnx.exporting.steps import flat, merged, window_attributes, windows_fit_onnx
+from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxWriter, Value, exports
 from netfmt.graph.dims import require_fixed, size_of
+from netfmt.graph.operators import Window
 
 Sizes = tuple[int, ...]
 
@@ -11,7 +12,7 @@ Sizes = tuple[int, ...]
 def affine(op: OnnxWriter, x: Value, weight: Value, bias: Value | None, *, base_axis: int) -> Value:
     rows = x.reshape((*x.shape[:base_axis], size_of(x.shape[base_axis:])))
     matrix = weight.reshape((weight.shape[0], size_of(weight.shape[1:])))
-    if base_axis == 1 and bias:
+    if base_axis == 1 and bias and x.dtype.kind == "f":
         y = op.Gemm(rows, matrix, flat(bias))
     else:
         y = op.MatMul(rows, matrix) + flat(bias) if bias else op.MatMul(rows, matrix)
@@ -33,9 +34,22 @@ def convolution(
 ) -> Value:
     """nnabla lets a lone window hang over the end of the padded input."""
     spans = [(size - 1) * step + 1 for size, step in zip(require_fixed(weight.shape[2:]), dilation)]
-    ends = tuple(max(p, span - size - p) for p, span, size in zip(pad, spans, require_fixed(x.shape[base_axis + 1 :])))
+    sizes = x.shape[base_axis + 1 :]
+    ends = tuple(max(p, span - n - p) if isinstance(n, int) else p for p, span, n in zip(pad, spans, sizes))
     geometry = {"pads": pad + ends, "strides": stride, "dilations": dilation, "group": group}
     return _convolved(op, "Conv", x, weight, bias, base_axis, **geometry)
+
+
+NATIVE_IF["PaddedConvolution"] = lambda call, opset: windows_fit_onnx(
+    call.arguments["windows"], call.present_inputs[0].shape[2:]
+)
+
+
+@exports("PaddedConvolution")
+def padded_convolution(
+    op: OnnxWriter, x: Value, weight: Value, bias: Value | None, *, windows: tuple[Window, ...], group: int
+) -> Value:
+    return op.Conv(x, weight, bias, group=group, **window_attributes(windows, x.shape[2:]))
 
 
 @exports("Deconvolution")

@@ -1,6 +1,5 @@
 """Matrix products, and linear algebra. ONNX has no inverse or factorization, so those go a column at a time."""
 
-import numpy as np
 
 from netfmt.formats.onnx.exporting.steps import cut, positions
 from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
@@ -34,7 +33,7 @@ def batch_logdet(op: OnnxWriter, x: Value) -> Value:
 def batch_inv(op: OnnxWriter, x: Value) -> Value:
     """Gauss-Jordan elimination, with the largest entry of each column as its pivot."""
     size, rows = int(x.shape[1]), positions(op, x, 1)
-    identity = op.Equal(rows, positions(op, x, 2)).astype(np.float32)
+    identity = op.Equal(rows, positions(op, x, 2)).astype(x.dtype)
     both = op.Concat(x, op.Expand(identity, op.shape(x)), axis=2)
     for k in range(size):
         is_pivot = op.Equal(rows, op.ArgMax(op.Where(rows < k, -1, abs(cut(op, both, 2, k, k + 1))), axis=1))

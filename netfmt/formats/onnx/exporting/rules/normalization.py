@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from netfmt.formats.onnx.exporting.steps import flat, other_axes, reduced
+from netfmt.formats.onnx.exporting.steps import flat, other_axes, reduced, widened
 from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
 from netfmt.graph.dims import Shape, is_fixed, require_fixed, size_of
 
@@ -24,9 +24,9 @@ def batch_normalization(
 ) -> Value:
     if batch_stat or mean is None or variance is None:
         return _scaled(_standardized(op, x, other_axes(x, axes), eps), gamma, beta)
-    if axes != (1,):
+    if axes != (1,) or not is_fixed(x.shape[1:2]):
         return _scaled(x - mean, (gamma or 1) / op.Sqrt(variance + eps), beta)
-    scale, bias = _or_neutral(op, gamma, beta, x.shape[1:2])
+    scale, bias = _or_neutral(x, gamma, beta, x.shape[1:2])
     return op.BatchNormalization(x, scale, bias, flat(mean), flat(variance), epsilon=eps)
 
 
@@ -36,11 +36,11 @@ def layer_normalization(
 ) -> Value:
     axes, first = other_axes(x, batch_axis), len(batch_axis)
     shape = x.shape[first:]
-    if op.opset < 17 or axes[:1] != [first] or not is_fixed(shape):
+    if op.opset < 17 or axes[:1] != [first] or not is_fixed(shape) or x.dtype == np.float64:
         return _scaled(_standardized(op, x, axes, eps), gamma, beta)
     if _all_shaped((1,) * first + shape, gamma, beta):
-        return op.LayerNormalization(x, *_or_neutral(op, gamma, beta, shape), axis=first, epsilon=eps)
-    return _scaled(op.LayerNormalization(x, *_or_neutral(op, None, None, shape), axis=first, epsilon=eps), gamma, beta)
+        return op.LayerNormalization(x, *_or_neutral(x, gamma, beta, shape), axis=first, epsilon=eps)
+    return _scaled(op.LayerNormalization(x, *_or_neutral(x, None, None, shape), axis=first, epsilon=eps), gamma, beta)
 
 
 @exports("InstanceNormalization", ignores="no_scale no_bias")
@@ -55,8 +55,8 @@ def instance_normalization(
     eps: float,
 ) -> Value:
     is_usual = (batch_axis, channel_axis) == ((0,), 1) and x.ndim > 2 and is_fixed(x.shape[1:2])
-    if is_usual and _all_shaped((1, x.shape[1], *[1] * (x.ndim - 2)), gamma, beta):
-        return op.InstanceNormalization(x, *_or_neutral(op, gamma, beta, x.shape[1:2]), epsilon=eps)
+    if is_usual and x.dtype != np.float64 and _all_shaped((1, x.shape[1], *[1] * (x.ndim - 2)), gamma, beta):
+        return op.InstanceNormalization(x, *_or_neutral(x, gamma, beta, x.shape[1:2]), epsilon=eps)
     return _scaled(_standardized(op, x, other_axes(x, [*batch_axis, channel_axis]), eps), gamma, beta)
 
 
@@ -73,9 +73,9 @@ def group_normalization(
     eps: float,
 ) -> Value:
     """InstanceNormalization over the groups is the form that runtimes know, and every opset has."""
-    if (batch_axis, channel_axis) == ((0,), 1):
+    if (batch_axis, channel_axis) == ((0,), 1) and x.dtype != np.float64:
         groups = x.reshape((x.shape[0], num_groups, size_of(x.shape[1:]) // num_groups))
-        y = op.InstanceNormalization(groups, *_or_neutral(op, None, None, (num_groups,)), epsilon=eps)
+        y = op.InstanceNormalization(groups, *_or_neutral(x, None, None, (num_groups,)), epsilon=eps)
     else:  # nnabla counts batch_axis after it has split the channel axis in two
         split = (num_groups, x.shape[channel_axis] // num_groups)
         groups = x.reshape(x.shape[:channel_axis] + split + x.shape[channel_axis + 1 :])
@@ -84,8 +84,8 @@ def group_normalization(
 
 
 def _standardized(op: OnnxWriter, x: Value, axes: list[int], eps: float) -> Value:
-    centred = x - reduced(op, "ReduceMean", x, axes, True)
-    return centred / op.Sqrt(reduced(op, "ReduceMean", centred * centred, axes, True) + eps)
+    centred = widened(x) - reduced(op, "ReduceMean", widened(x), axes, True)
+    return (centred / op.Sqrt(reduced(op, "ReduceMean", centred * centred, axes, True) + eps)).astype(x.dtype)
 
 
 def _scaled(x: Value, gamma: Value | None, beta: Value | None) -> Value:
@@ -97,7 +97,7 @@ def _all_shaped(shape: Shape, *values: Value | None) -> bool:
     return all(value is None or value.shape == shape for value in values)
 
 
-def _or_neutral(op: OnnxWriter, gamma: Value | None, beta: Value | None, shape: Shape) -> tuple[Value, Value]:
+def _or_neutral(x: Value, gamma: Value | None, beta: Value | None, shape: Shape) -> tuple[Value, Value]:
     """ONNX's operators need both."""
-    scale = gamma.reshape(shape) if gamma else op.constant(np.ones(require_fixed(shape)))
-    return scale, beta.reshape(shape) if beta else op.constant(np.zeros(require_fixed(shape)))
+    scale = gamma.reshape(shape) if gamma else x.op.constant(np.ones(require_fixed(shape)), x.dtype)
+    return scale, beta.reshape(shape) if beta else x.op.constant(np.zeros(require_fixed(shape)), x.dtype)

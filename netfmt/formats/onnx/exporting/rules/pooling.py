@@ -1,98 +1,99 @@
-"""Pooling, which in nnabla acts on the trailing axes at any rank."""
+"""Pooling. Ceil mode is written as padding at the end that no average counts, which is right at every size."""
 
+import dataclasses
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from netfmt.errors import UnsupportedError
-from netfmt.formats.onnx.exporting.steps import along, filled, flat, merged
-from netfmt.formats.onnx.exporting.writer import Node, OnnxWriter, Value, exports
-from netfmt.graph.dims import require_fixed, size_of
+from netfmt.formats.onnx.exporting.steps import filled, flat, merged, widened, window_attributes, windows_fit_onnx
+from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxNode, OnnxWriter, Value, exports
+from netfmt.graph.dims import size_of
+from netfmt.graph.operators import Window
+from netfmt.graph.variable import Call
 
 Sizes = tuple[int, ...]
 
-
-@dataclass
-class Windows:
-    """Where the windows lie. The output's shape tells how many there are, so `ignore_border` is not needed."""
-
-    kernel: Sizes
-    stride: Sizes
-    pad: Sizes
-    sizes: Sizes
-    counts: Sizes
-
-    @classmethod
-    def between(cls, x: Value, y_shape: Any, kernel: Sizes, stride: Sizes, pad: Sizes) -> "Windows":
-        if any(p >= k for p, k in zip(pad, kernel)):
-            raise UnsupportedError("the padding is as wide as the kernel, so a window holds no input")
-        return cls(kernel, stride, pad, require_fixed(x.shape[-len(kernel) :]), require_fixed(y_shape[-len(kernel) :]))
-
-    @property
-    def end_pad(self) -> Sizes:
-        """The declared padding, or what else gives the right number of windows."""
-        return tuple(
-            p if (w + 2 * p - k) // s + 1 == n else max((n - 1) * s + k - w - p, 0)
-            for k, s, p, w, n in zip(self.kernel, self.stride, self.pad, self.sizes, self.counts)
-        )
-
-    @property
-    def attributes(self) -> dict[str, Sizes]:
-        return {"kernel_shape": self.kernel, "strides": self.stride, "pads": self.pad + self.end_pad}
-
-    def widths(self, axis: int) -> Any:
-        """How much of each window along an axis is input or declared padding."""
-        starts = np.arange(self.counts[axis]) * self.stride[axis]
-        return np.minimum(self.kernel[axis], self.sizes[axis] + 2 * self.pad[axis] - starts)
+_NARROW = "the padding must be narrower than the kernel"
 
 
-def _as_images(x: Value, spatial: int) -> Value:
-    """With exactly a batch axis and a channel axis in front."""
-    if x.ndim == spatial:
-        return x.reshape((1, 1, *x.shape))
-    return _unfusable(merged(x, x.ndim - spatial - 1))
+def _is_native_pool(call: Call, opset: int) -> bool:
+    windows = call.arguments["windows"]
+    may_dilate = call.arguments["reduction"] == "max" or opset >= 19
+    return (
+        len(windows) <= 3
+        and windows_fit_onnx(windows, call.present_inputs[0].shape[2:])
+        and all(max(w.before, w.after + w.overhang) < w.kernel and (may_dilate or w.dilation == 1) for w in windows)
+    )
 
 
-def _unfusable(x: Value) -> Value:
+NATIVE_IF["Pool"] = _is_native_pool
+
+
+@exports("Pool")
+def pool(op: OnnxWriter, x: Value, *, reduction: str, windows: Sequence[Window], count_padding: bool) -> Value:
+    images, attributes = _with_fusion_blocked(x), window_attributes(windows, x.shape[2:])
+    if reduction == "max":
+        return op.MaxPool(images, **attributes)
+    if x.dtype.kind != "f":
+        raise UnsupportedError(f"ONNX averages and sums windows of floats, not of {x.dtype}")
+    if reduction == "sum":
+        return op.AveragePool(images, count_include_pad=1, **attributes) * math.prod(w.kernel for w in windows)
+    count_padding = count_padding and any(w.before or w.after or w.same for w in windows)
+    if count_padding and any(w.overhang for w in windows):  # ONNX would count the overhang too
+        padded = op.Pad(images, [0, 0, *(w.before for w in windows), 0, 0, *(w.after for w in windows)], -0.0)
+        bare = [dataclasses.replace(w, before=0, after=0) for w in windows]
+        return op.AveragePool(padded, count_include_pad=0, **window_attributes(bare, x.shape[2:]))
+    return op.AveragePool(images, count_include_pad=int(count_padding), **attributes)
+
+
+def _with_fusion_blocked(x: Value) -> Value:
     """ONNX Runtime 1.20 merges a Pad with 0.0 into the pooling after it, which changes the result. -0.0 escapes."""
     match x.node:
-        case Node(type="Pad", inputs=[source, pads, fill]) if fill is x.op.constant(0.0):
-            twin = x.op.Pad(source, pads, -0.0)
-            twin.name = x.name
-            return twin
+        case OnnxNode(type="Pad", inputs=[source, pads, Value(number=0)]) if x.dtype.kind == "f":
+            padded = x.op.Pad(source, pads, -0.0)
+            padded.name = x.name
+            return padded
     return x
 
 
-def _restored(op: OnnxWriter, y: Value, x: Value, spatial: int) -> Value:
-    return y if x.ndim == spatial + 2 else y.reshape(op.result_shape)
+def _nnabla_windows(x: Value, kernel: Sizes, stride: Sizes, pad: Sizes, ignore_border: bool) -> list[Window]:
+    """nnabla lets a lone window hang over the end and, without `ignore_border`, any that starts inside."""
+    windows = []
+    for size, k, s, p in zip(x.shape[-len(kernel) :], kernel, stride, pad):
+        if p >= k:
+            raise UnsupportedError("the padding is as wide as the kernel, so a window holds no input")
+        lone = max(k - size - 2 * p, 0) if isinstance(size, int) else 0
+        windows.append(Window(k, s, before=p, after=p, overhang=lone if ignore_border else k - 1 - p).at(size))
+    return windows
 
 
-@exports("MaxPooling", ignores="ignore_border", limit="the padding must be narrower than the kernel")
-def max_pooling(op: OnnxWriter, x: Value, *, kernel: Sizes, stride: Sizes, pad: Sizes) -> Value:
-    windows = Windows.between(x, op.result_shape, kernel, stride, pad)
-    return _restored(op, op.MaxPool(_as_images(x, len(kernel)), **windows.attributes), x, len(kernel))
+def _as_images(x: Value, spatial: int) -> Value:
+    """With exactly a batch axis and a channel axis in front. nnabla pools the trailing axes at any rank."""
+    return x.reshape((1, 1, *x.shape)) if x.ndim == spatial else merged(x, x.ndim - spatial - 1)
 
 
-@exports("AveragePooling", ignores="ignore_border", limit="the padding must be narrower than the kernel")
-def average_pooling(
-    op: OnnxWriter, x: Value, *, kernel: Sizes, stride: Sizes, pad: Sizes, including_pad: bool
-) -> Value:
-    windows = Windows.between(x, op.result_shape, kernel, stride, pad)
-    counts_pad = including_pad and any(pad)
-    y = op.AveragePool(_as_images(x, len(kernel)), count_include_pad=int(counts_pad), **windows.attributes)
-    for axis, size in enumerate(kernel):
-        if counts_pad and windows.end_pad[axis] > pad[axis]:  # ONNX counted the overhang too, and nnabla does not
-            y *= (size / windows.widths(axis)).reshape(require_fixed(along(axis, len(kernel))))
-    return _restored(op, y, x, len(kernel))
+def _add_nnabla_pooling(function_type: str, reduction: str) -> None:
+    @exports(function_type, limit=_NARROW)
+    def pooling(
+        op: OnnxWriter,
+        x: Value,
+        *,
+        kernel: Sizes,
+        stride: Sizes,
+        pad: Sizes,
+        ignore_border: bool,
+        including_pad: bool = False,
+    ) -> Value:
+        windows = _nnabla_windows(x, kernel, stride, pad, ignore_border)
+        y = pool(op, _as_images(x, len(kernel)), reduction=reduction, windows=windows, count_padding=including_pad)
+        return y if x.ndim == len(kernel) + 2 else y.reshape(op.result_shape)
 
 
-@exports("SumPooling", ignores="ignore_border", limit="the padding must be narrower than the kernel")
-def sum_pooling(op: OnnxWriter, x: Value, *, kernel: Sizes, stride: Sizes, pad: Sizes) -> Value:
-    windows = Windows.between(x, op.result_shape, kernel, stride, pad)
-    means = op.AveragePool(_as_images(x, len(kernel)), count_include_pad=1, **windows.attributes)
-    return _restored(op, means * math.prod(kernel), x, len(kernel))
+_add_nnabla_pooling("MaxPooling", "max")
+_add_nnabla_pooling("AveragePooling", "average")
+_add_nnabla_pooling("SumPooling", "sum")
 
 
 @exports("GlobalAveragePooling")
@@ -102,15 +103,22 @@ def global_average_pooling(op: OnnxWriter, x: Value) -> Value:
 
 @exports("Unpooling")
 def unpooling(op: OnnxWriter, x: Value, *, kernel: Sizes) -> Value:
+    if x.dtype == np.float64:  # which ONNX Runtime cannot resize
+        for axis, factor in enumerate(kernel, x.ndim - len(kernel)):
+            x = op.Gather(x, op.Range(0, op.result_shape[axis], 1) / factor, axis=axis)
+        return x
     scales = np.array([1] * (x.ndim - len(kernel)) + list(kernel), np.float32)
     roi = None if op.opset >= 13 else np.zeros(0, np.float32)
     return op.Resize(x, roi, scales, mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor")
 
 
-@exports("MaxPoolingBackward", ignores="ignore_border", limit="needs opset 16, and padding narrower than the kernel")
-def max_pooling_backward(op: OnnxWriter, dy: Value, x: Value, *, kernel: Sizes, stride: Sizes, pad: Sizes) -> Value:
+@exports("MaxPoolingBackward", limit="needs opset 16, and padding narrower than the kernel")
+def max_pooling_backward(
+    op: OnnxWriter, dy: Value, x: Value, *, kernel: Sizes, stride: Sizes, pad: Sizes, ignore_border: bool
+) -> Value:
     """MaxUnpool would not add up where windows overlap."""
-    windows = Windows.between(x, dy.shape, kernel, stride, pad)
-    winners = op.several("MaxPool", 2, _as_images(x, len(kernel)), **windows.attributes)[1]
-    dx = op.ScatterElements(filled(op, flat(x).shape, 0), op.Reshape(winners, [-1]), flat(dy), reduction="add")
-    return dx.reshape(x.shape)
+    attributes = window_attributes(_nnabla_windows(x, kernel, stride, pad, ignore_border), x.shape[-len(kernel) :])
+    winners = op.several("MaxPool", 2, _with_fusion_blocked(_as_images(x, len(kernel))), **attributes)[1]
+    updates = widened(flat(dy))
+    zeros = filled(op, flat(x).shape, 0, updates.dtype)
+    return op.ScatterElements(zeros, op.Reshape(winners, [-1]), updates, reduction="add").reshape(x.shape)

@@ -42,10 +42,10 @@ def rand_binomial(op: OnnxWriter, *, n: int, p: float, shape: Shape, seed: int) 
 def random_choice(op: OnnxWriter, x: Value, weights: Value, *, shape: Shape, replace: bool, seed: int) -> Value:
     count, rows = size_of(shape), x.shape[:-1]
     if replace:
-        totals = op.Unsqueeze(op.CumSum(weights, x.ndim - 1), axes=[-2])
+        totals = op.Unsqueeze(op.CumSum(weights.astype(np.float32), x.ndim - 1), axes=[-2])
         marks = _drawn(op, "RandomUniform", (*rows, count, 1), seed) * op.ReduceMax(totals, axes=[-1])
         picks = op.ArgMax((totals > marks).astype(np.float32), axis=-1, keepdims=0)
     else:  # each entry arrives after an exponential time with its weight as the rate, and the first ones win
-        times = -op.Log(_drawn(op, "RandomUniform", x.shape, seed)) / weights
+        times = -op.Log(_drawn(op, "RandomUniform", x.shape, seed)) / weights.astype(np.float32)
         picks = op.several("TopK", 2, times, [count], axis=-1, largest=0)[1]
     return op.GatherElements(x, picks, axis=-1).reshape(op.result_shape)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from netfmt.formats.onnx.exporting.steps import cut, moved_last, reduced
+from netfmt.formats.onnx.exporting.steps import END, cut, moved_last, reduced
 from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
 from netfmt.graph.dims import size_of
 
@@ -16,6 +16,9 @@ def sum_(op: OnnxWriter, x: Value, *, axes: Axes, keep_dims: bool) -> Value:
 
 @exports("Mean")
 def mean(op: OnnxWriter, x: Value, *, axes: Axes, keep_dims: bool) -> Value:
+    if x.dtype.kind == "f" and x.dtype.itemsize <= 4 and x.ndim == 4 and sorted(axes) == [2, 3]:
+        means = op.GlobalAveragePool(x)  # which ONNX Runtime runs in the layout of its convolutions
+        return means if keep_dims else op.Flatten(means)
     return reduced(op, "ReduceMean", x, axes, keep_dims)
 
 
@@ -29,6 +32,30 @@ def norm(op: OnnxWriter, x: Value, *, p: float, axes: Axes, keep_dims: bool) -> 
     if p in (1, 2) and axes:
         return reduced(op, f"ReduceL{p:.0f}", x, axes, keep_dims)
     return op.Pow(reduced(op, "ReduceSum", op.Pow(abs(x), p), axes, keep_dims), 1 / p)
+
+
+@exports("ReduceMax")
+def reduce_max(op: OnnxWriter, x: Value, *, axes: Axes, keep_dims: bool) -> Value:
+    return reduced(op, "ReduceMax", x, axes, keep_dims)
+
+
+@exports("ReduceMin")
+def reduce_min(op: OnnxWriter, x: Value, *, axes: Axes, keep_dims: bool) -> Value:
+    return reduced(op, "ReduceMin", x, axes, keep_dims)
+
+
+def _add_position_of_extreme(op_type: str) -> None:
+    @exports(op_type)
+    def position(op: OnnxWriter, x: Value, *, axis: int, keep_dims: bool, last: bool) -> Value:
+        if last and op.opset < 12:
+            mirrored = op.Slice(x, [-1], [-END], [axis], [-1])
+            return op.Sub(x.shape[axis] - 1, position(op, mirrored, axis=axis, keep_dims=keep_dims, last=False))
+        order = {"select_last_index": 1} if last else {}
+        return op.several(op_type, 1, x, axis=axis, keepdims=int(keep_dims), **order)[0]
+
+
+_add_position_of_extreme("ArgMax")
+_add_position_of_extreme("ArgMin")
 
 
 @exports("Max")
