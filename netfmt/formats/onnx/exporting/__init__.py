@@ -21,6 +21,6 @@ def to_onnx(program: Program, opset: int | None = None) -> onnx.ModelProto:
 
 def write_program(destination: Destination, program: Program, options: WriteOptions) -> list[Path]:
     """Past 2 GiB the weights go to a second file, whose name ends in .data."""
-    exported = translated(program, options.opset)
+    exported = translated(program, options.opset, options.interface)
     onnx.helper.set_model_props(exported.proto, dict(sorted(program.metadata.items())))
     return storage.save(destination, exported, durable=options.durable)

@@ -11,6 +11,7 @@ from netfmt import __version__
 from netfmt.formats.onnx.exporting.writer import OnnxNode, OnnxWriter, Subgraph, Value
 from netfmt.graph.dims import Dim, depends_on_data, size_text
 from netfmt.graph.names import UniqueNames
+from netfmt.graph.program import Program
 from netfmt.graph.wiring import dependency_order
 from netfmt.model.tensors import Tensor
 
@@ -23,7 +24,7 @@ class Exported:
     tensors: dict[str, Tensor]
 
 
-def assembled(op: OnnxWriter, inputs: Mapping[str, Value], outputs: Mapping[str, Value], graph_name: str) -> Exported:
+def assembled(op: OnnxWriter, inputs: Mapping[str, Value], outputs: Mapping[str, Value], program: Program) -> Exported:
     names = {value: name for name, value in inputs.items()}
     results = []
     for name, value in outputs.items():
@@ -57,7 +58,7 @@ def assembled(op: OnnxWriter, inputs: Mapping[str, Value], outputs: Mapping[str,
                 target.node.add(op_type=node.type, name=label, input=sources, output=targets, attribute=attributes)
         return target
 
-    fill(proto.graph, Subgraph(list(inputs.values()), [*widenings, *op.nodes], results), graph_name or "main")
+    fill(proto.graph, Subgraph(list(inputs.values()), [*widenings, *op.nodes], results), program.name or "main")
     tensors = {names[x]: x.tensor for x in values if x.tensor is not None and not _is_widened_weight(x)}
     return Exported(proto, tensors)
 

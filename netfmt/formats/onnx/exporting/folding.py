@@ -11,6 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from netfmt import limits
+from netfmt.formats.onnx.evaluation import evaluate_node
 from netfmt.formats.onnx.exporting.signatures import signature_of
 from netfmt.graph.dtypes import DType
 from netfmt.model.tensors import Array, LazyTensor, Tensor, array_of
@@ -56,15 +57,7 @@ class ConstantFolder:
         if size > max(_SMALL, sum(x.size for x in tensors.values())) or cost > self._bytes_left:
             return []
         self._bytes_left -= cost
-        from onnx.reference import ReferenceEvaluator  # slow to import, and most networks need none of it
-
-        sources, targets = ([onnx.ValueInfoProto(name=name) for name in ports] for ports in (tensors, proto.output))
-        evaluator = ReferenceEvaluator(helper.make_graph([proto], "fold", sources, targets), opsets={"": self._opset})
-        try:
-            with np.errstate(all="ignore"):
-                arrays = evaluator.run(None, {name: array_of(tensor) for name, tensor in tensors.items()})
-        except (IndexError, ValueError):  # such as an index out of range, which is the runtime's to report
-            return []
+        arrays = evaluate_node(proto, {"": self._opset}, {name: array_of(x) for name, x in tensors.items()}) or []
         return [np.asarray(array, dtype) for array, dtype in zip(arrays, dtypes)]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from netfmt.errors import UnsupportedError, option, warn
-from netfmt.graph.dtypes import FLOAT32, INT64, DType
+from netfmt.graph.dtypes import FLOAT32, INT64, DType, type_names
 
 _NUMBERS = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float double"
 _DTYPES = {f"tensor({name})": np.dtype("float32" if name == "float" else name) for name in _NUMBERS.split()}
@@ -42,17 +42,12 @@ _KERNEL_DTYPES = {
     for op_type in op_types.split()
 }
 
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
 # int64 gives these the same bits as uint64 does.
-_WRAPPING = _names("Add CumSum Einsum Equal MatMul Mul Neg ReduceProd ReduceSum Sub Trilu Where")
+_WRAPPING = type_names("Add CumSum Einsum Equal MatMul Mul Neg ReduceProd ReduceSum Sub Trilu Where")
 # These depend on the order of the values alone.
-ORDERING = _names("ArgMax ArgMin Greater GreaterOrEqual Less LessOrEqual ReduceMax ReduceMin TopK Unique")
+ORDERING = type_names("ArgMax ArgMin Greater GreaterOrEqual Less LessOrEqual ReduceMax ReduceMin TopK Unique")
 # Each value in their result is one of their operands'.
-SELECTING = ORDERING | _names("Clip Max MaxPool Min Pad Relu Trilu Where")
+SELECTING = ORDERING | type_names("Clip Max MaxPool Min Pad Relu Trilu Where")
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,16 @@
 """Walks a program through the rules."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import onnx
 
+from netfmt import limits
 from netfmt.errors import Refusals, UnsupportedError, UsageError, naming
 from netfmt.formats.onnx.exporting.assembly import Exported, assembled
 from netfmt.formats.onnx.exporting.folding import deferred
 from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxWriter, Value, exports
+from netfmt.formats.options import Interface
 from netfmt.graph.dims import SymbolicError, depends_on_data
 from netfmt.graph.free_sizes import written_with_sizes_free
 from netfmt.graph.lowering import lower, refusal
@@ -19,26 +21,44 @@ DEFAULT_OPSET = 17
 OLDEST_OPSET = 11
 
 
-def translated(program: Program, opset: int | None) -> Exported:
+def translated(program: Program, opset: int | None, interface: Interface | None = None) -> Exported:
     """Sizes stay free. One that a rule needs as a number is fixed, as `with_sizes_free` says."""
-    opset = DEFAULT_OPSET if opset is None else opset
+    opset = _default_opset(program) if opset is None else opset
     newest = onnx.defs.onnx_opset_version()
     if not isinstance(opset, int) or not OLDEST_OPSET <= opset <= newest:
         raise UsageError(f"cannot write opset {opset!r}. Choose one from {OLDEST_OPSET} to {newest}")
-    return written_with_sizes_free(program, lambda sized: _written(sized, opset))
+
+    def write(sized: Program) -> Exported:
+        op = OnnxWriter(opset)
+        inputs = {name: op.input(x.dtype, x.shape) for name, x in sized.inputs.items()}
+        outputs = write_calls(op, sized, list(inputs.values()))
+        if interface:
+            interface.note(sized)
+        return assembled(op, inputs, dict(zip(sized.outputs, outputs)), sized)
+
+    with limits.budget():
+        return written_with_sizes_free(program, write)
 
 
-def _written(program: Program, opset: int) -> Exported:
-    op = OnnxWriter(opset)
-    inputs = {name: op.input(x.dtype, x.shape) for name, x in program.inputs.items()}
-    outputs = write_calls(op, program, list(inputs.values()))
-    return assembled(op, inputs, dict(zip(program.outputs, outputs)), program.name)
+def _default_opset(program: Program) -> int:
+    """The usual one, or the nearest that has all the nodes that an ONNX source hands on as they are."""
+    needs = [set(call.arguments["opsets"]) for call in _all_calls(program) if call.type == "SourceNode"]
+    suitable = set(range(OLDEST_OPSET, onnx.defs.onnx_opset_version() + 1)).intersection(*needs)
+    return min(suitable, key=lambda opset: abs(opset - DEFAULT_OPSET), default=DEFAULT_OPSET)
+
+
+def _all_calls(program: Program) -> Iterator[Call]:
+    for call in program.calls:
+        yield call
+        for body in call.arguments.values():
+            if isinstance(body, Program):
+                yield from _all_calls(body)
 
 
 def write_calls(op: OnnxWriter, program: Program, inputs: Sequence[Value]) -> list[Value]:
     """Write a whole program, or the body of a loop, on a value for each of its inputs. Returns its outputs."""
     program = lower(program, lambda call: _is_native(call, op.opset))
-    outer = op.scope, op.operands, op.result_shape
+    outer = op.call, op.scope, op.operands
     values = dict(zip(program.inputs.values(), inputs, strict=True))
     for variable, value in values.items():
         if value.known_shape is None:
@@ -46,7 +66,7 @@ def write_calls(op: OnnxWriter, program: Program, inputs: Sequence[Value]) -> li
     values |= {variable: _parameter(op, variable) for variable in program.parameters}
     refusals = Refusals()
     for call in program.calls:
-        op.scope, op.result_shape = call.name or call.type, call.outputs[0].shape
+        op.call, op.scope = call, call.name or call.type
         op.operands = [_in_own_dtype(values[x], x) if x else None for x in call.inputs]
         try:
             results = _results(op, call)
@@ -61,7 +81,7 @@ def write_calls(op: OnnxWriter, program: Program, inputs: Sequence[Value]) -> li
     refusals.raise_any("convert to ONNX")
     op.scope = "output"
     outputs = [_in_own_dtype(values[y], y) for y in program.outputs.values()]
-    op.scope, op.operands, op.result_shape = outer
+    op.call, op.scope, op.operands = outer
     return outputs
 
 

@@ -162,18 +162,18 @@ class OnnxWriter:
     Runtime lacks is computed in a wider type.
 
     Attributes:
-        scope: the name of the function that is being written.
-        operands: that function's inputs, where free sizes are read by preference.
-        result_shape: the shape of its first output.
+        call: the call that is being written.
+        scope: the name that its nodes go by.
+        operands: its inputs, where free sizes are read by preference.
     """
 
     def __init__(self, opset: int) -> None:
         self.opset = opset
         self.nodes: list[OnnxNode] = []
         self.parameters: dict[Variable, Value] = {}
+        self.call = Call("", (), {}, "")
         self.scope = ""
         self.operands: Sequence[Value | None] = ()
-        self.result_shape: Shape = ()
         self._size_sources: list[tuple[Value, Shape]] = []
         self._sizes = self._run_time_sizes()
         self._folder = ConstantFolder(opset)
@@ -181,6 +181,11 @@ class OnnxWriter:
         self._folds: dict[Hashable, Sequence[Value]] = {}
         # Casts and sizes, each written once. What a subgraph adds here is forgotten at its end.
         self._shared: MutableMapping[Hashable, Value] = {}
+
+    @property
+    def result_shape(self) -> Shape:
+        """That of the call's first output."""
+        return self.call.outputs[0].shape
 
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
         if not op_type[0].isupper():
@@ -243,13 +248,8 @@ class OnnxWriter:
         ]
 
     def _add(self, node: OnnxNode) -> Sequence[Value]:
-        if all(x is None or x.tensor is not None for x in node.inputs) and (folded := self._folded(node)):
-            outputs = folded
-        else:
-            outputs = node.outputs
-            self.nodes.append(node)
-            for value in outputs:
-                value.node = node
+        is_constant = all(x is None or x.tensor is not None for x in node.inputs)
+        outputs = (is_constant and self._folded(node)) or self._append(node)
         if node.type in _MOVES and node.inputs[0] and node.inputs[0].exact:
             self._move_exact(node, outputs)
         return outputs
@@ -296,10 +296,21 @@ class OnnxWriter:
 
     def copy(self, x: Value) -> Value:
         """The result of an Identity node, even of a constant: a graph's output needs a node of its own."""
-        y = Value(self, x.dtype, x.known_shape)
-        y.node = OnnxNode("Identity", [x], [y], {}, self.scope)
-        self.nodes.append(y.node)
+        (y,) = self.verbatim("Identity", [x], {}, [x.dtype])
+        y.known_shape = x.known_shape
         return y
+
+    def verbatim(
+        self, op_type: str, inputs: Sequence[Value | None], attributes: Mapping[str, Any], dtypes: Iterable[DType]
+    ) -> Sequence[Value]:
+        """The outputs of exactly this node, with nothing folded or cast."""
+        return self._append(OnnxNode(op_type, inputs, [Value(self, dtype) for dtype in dtypes], attributes, self.scope))
+
+    def _append(self, node: OnnxNode) -> Sequence[Value]:
+        self.nodes.append(node)
+        for value in node.outputs:
+            value.node = node
+        return node.outputs
 
     def stored(self, tensor: Tensor, name: str = "") -> Value:
         value = Value(self, tensor.dtype, tensor.shape, name)

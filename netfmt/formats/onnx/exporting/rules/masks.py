@@ -1,10 +1,15 @@
 """Functions whose output's size depends on the data."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import numpy as np
 
+from netfmt.errors import UnsupportedError, option
 from netfmt.formats.onnx.exporting.steps import flat, merged, positions
 from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
 from netfmt.graph.dims import size_of
+from netfmt.graph.operators import TensorType
 
 
 @exports("NonZero")
@@ -75,3 +80,18 @@ def pad_packed_sequence(
     mask = op.Range(0, batch, 1) < op.Reshape(batch_sizes.astype(np.int64), [-1, 1])
     y = _spread(op, x, mask, 2, 0)
     return [_swapped(y, x.ndim + 1) if batch_first else y, _counts(op, mask, 0)]
+
+
+@exports("SourceNode", ignores="reason sizes")
+def source_node(
+    op: OnnxWriter,
+    *inputs: Value | None,
+    operator: str,
+    attributes: Mapping[str, Any],
+    opsets: Sequence[int],
+    results: Sequence[TensorType],
+) -> Sequence[Value]:
+    """A node of an ONNX source that has no other form, most often because the data decides its sizes."""
+    if op.opset not in opsets:
+        raise UnsupportedError(f"this {operator} is not in opset {op.opset}, so give {option('opset')} {opsets[0]}")
+    return op.verbatim(operator, inputs, attributes, [dtype for _, dtype in results])

@@ -1,6 +1,6 @@
 """Matrix products, and linear algebra. ONNX has no inverse or factorization, so those go a column at a time."""
 
-
+from netfmt import limits
 from netfmt.formats.onnx.exporting.steps import cut, positions
 from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
 
@@ -33,6 +33,7 @@ def batch_logdet(op: OnnxWriter, x: Value) -> Value:
 def batch_inv(op: OnnxWriter, x: Value) -> Value:
     """Gauss-Jordan elimination, with the largest entry of each column as its pivot."""
     size, rows = int(x.shape[1]), positions(op, x, 1)
+    limits.spend(f"inverting a matrix of {size:,} rows", nodes=20 * size)
     identity = op.Equal(rows, positions(op, x, 2)).astype(x.dtype)
     both = op.Concat(x, op.Expand(identity, op.shape(x)), axis=2)
     for k in range(size):
@@ -47,6 +48,7 @@ def batch_inv(op: OnnxWriter, x: Value) -> Value:
 @exports("BatchCholesky")
 def batch_cholesky(op: OnnxWriter, x: Value, *, upper: bool) -> Value:
     size, rows, columns = int(x.shape[1]), positions(op, x, 1), []
+    limits.spend(f"factoring a matrix of {size:,} rows", nodes=10 * size)
     for k in range(size):
         column = cut(op, x, 2, k, k + 1)
         columns.append(op.Where(rows < k, 0, column / op.Sqrt(cut(op, column, 1, k, k + 1))))

@@ -1,7 +1,7 @@
 """Resize, and nnabla's Interpolate and ONNXResize.
 
 Each of nnabla's is first put as the place in the input that every output element reads. If a mode of ONNX's Resize
-reads the same places, it is used. Otherwise they are gathered, one axis at a time.
+reads the same places, it is used. Otherwise the function is decomposed.
 """
 
 import itertools
@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from netfmt.errors import UnsupportedError, option
-from netfmt.formats.onnx.exporting.steps import along
 from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxWriter, Value, exports
+from netfmt.graph.catalogue import spec_of
 from netfmt.graph.dims import Dim, Shape, is_fixed, require_fixed, size_of, substitute, symbols_in
-from netfmt.graph.resampling import ROUNDINGS, cubic_taps, interpolate_places, linear_taps, resize_places
+from netfmt.graph.resampling import ROUNDINGS, interpolate_places, resize_places
 from netfmt.graph.shapes.checks import replaced
 from netfmt.graph.variable import Call
 from netfmt.model.tensors import Array
@@ -25,9 +25,6 @@ _ONNX_MODES = ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"
 # The values that a free size is tried at.
 _TRIALS = (1, 2, 3, 7, 64, 509)
 
-# For an axis: its old size, and the place that each new element reads. A free size has a pair for each trial.
-Readings = Mapping[int, Sequence[tuple[int, Array]]]
-
 
 def _tried(old: Dim, new: Dim) -> list[tuple[int, int]]:
     """The two sizes as numbers, at some values of their free sizes, with each of those in turn the larger."""
@@ -35,6 +32,12 @@ def _tried(old: Dim, new: Dim) -> list[tuple[int, int]]:
     values = ({size: n + at * sign for at, size in enumerate(symbols)} for n in _TRIALS for sign in (1, -1))
     pairs = dict.fromkeys(require_fixed(substitute((old, new), sizes)) for sizes in values)
     return [(a, b) for a, b in pairs if not symbols or min(a, b) > 0]
+
+
+def _whole_factor(old: Dim, new: Dim) -> int:
+    """The whole number that takes one size to the other, or 0 if there is none."""
+    factor = 1 if new == old else new // old if old != 0 else 0
+    return factor if isinstance(factor, int) and old * factor == new else 0
 
 
 def _scales_give_shape(source: Shape, shape: Shape, scales: Sequence[float]) -> bool:
@@ -56,7 +59,7 @@ def _is_native_resize(call: Call, opset: int) -> bool:
     return (
         opset in _opset_needed(arguments["coordinates"], arguments["antialias"])
         and _scales_give_shape(x.shape, arguments["shape"], arguments["scales"])
-        and (x.dtype.name in ("float16", "float32", "int8", "uint8", "int32") or not is_fixed(x.shape[1:]))
+        and x.dtype.name in ("float16", "float32", "int8", "uint8", "int32")
     )
 
 
@@ -120,123 +123,64 @@ def _resize_node(
 ) -> Value:
     """Whole scales are written as such, so that no size has to be worked out at run time."""
     absent = None if op.opset >= 13 else np.zeros(0, np.float32)
-    factors = [1 if new == old else new // old if old != 0 else 0 for old, new in zip(x.shape, shape)]
-    if (
-        not scales
-        and is_fixed(factors)
-        and all(n != 0 and old * n == new for old, n, new in zip(x.shape, factors, shape))
-    ):
-        scales = require_fixed(factors)
+    if not scales and all(factors := [_whole_factor(old, new) for old, new in zip(x.shape, shape)]):
+        scales = factors
     region = np.array(roi, np.float32) if roi else absent
     if scales:
         return op.Resize(x, region, np.array(scales, np.float32), **attributes)
     return op.Resize(x, region, absent, shape, **attributes)
 
 
-@exports("Interpolate")
-def interpolate(
-    op: OnnxWriter,
-    x: Value,
-    *,
-    output_size: Shape,
-    mode: str,
-    align_corners: bool,
-    half_pixel: bool,
-    half_pixel_for_nn: bool,
-) -> Value:
-    flags = mode, align_corners, half_pixel, half_pixel_for_nn
-    readings = {
-        axis: [(a, interpolate_places(a, b, *flags)) for a, b in _tried(x.shape[axis], new)]
-        for axis, new in enumerate(output_size, x.ndim - len(output_size))
-    }
-    if y := _by_onnx_mode(op, x, readings, mode):
-        return y
-    y = x
-    for axis, tried in readings.items():
-        old, new = x.shape[axis], op.result_shape[axis]
-        if is_fixed((old, new)):
-            y = _gathered(op, y, axis, x.ndim, *tried[0], linear_taps if mode == "linear" else None)
-        else:
-            y = _interpolated_at_run_time(op, y, axis, x.ndim, old, new, *flags)
-    return y
+def _interpolate_attributes(source: Shape, shape: Shape, arguments: Mapping[str, Any]) -> dict[str, Any] | None:
+    flags = [arguments[name] for name in ("mode", "align_corners", "half_pixel", "half_pixel_for_nn")]
+    sizes = list(zip(source, shape))[-len(arguments["output_size"]) :]
+    if arguments["mode"] == "nearest" and not all(is_fixed(pair) or _whole_factor(*pair) for pair in sizes):
+        return None  # at a ratio that no trial shows, a place could round the other way
+    readings = [(old, interpolate_places(old, new, *flags)) for pair in sizes for old, new in _tried(*pair)]
+    return _matching_attributes(arguments["mode"], readings)
 
 
-def _interpolated_at_run_time(
-    op: OnnxWriter, x: Value, axis: int, rank: int, old: Dim, new: Dim, mode: str, *flags: bool
-) -> Value:
-    """`interpolate_places` as nodes."""
-    align_corners, half_pixel, half_pixel_for_nn = flags
-    before, after = op.constant(old, np.float32), op.constant(new, np.float32)
-    steps = op.Range(0, new, 1).astype(np.float32)
-    if mode == "nearest" and half_pixel_for_nn:
-        places = before / after * (steps + 0.5)
-    else:
-        stride = op.Where(after > 1, (before - align_corners) / (after - align_corners), 0)
-        places = stride * (steps + 0.5) - 0.5 if half_pixel else stride * steps
-    places = op.Clip(places, 0, before - 1)
-    low = op.Floor(places)
-    y = op.Gather(x, low.astype(np.int64), axis=axis)
-    if mode == "nearest":
-        return y
-    weight = op.Reshape(places - low, along(axis, rank)).astype(x.dtype)
-    return y * (1 - weight) + op.Gather(x, op.Min(low + 1, before - 1).astype(np.int64), axis=axis) * weight
-
-
-@exports("ONNXResize", ignores="sizes")
-def onnx_resize(
-    op: OnnxWriter,
-    x: Value,
-    *,
-    roi: tuple[float, ...],
-    scales: tuple[float, ...],
-    mode: str,
-    coordinate_transformation_mode: str,
-    cubic_coeff_a: float,
-    exclude_outside: int,
-    extrapolation_value: float,
-    nearest_mode: str,
-) -> Value:
-    coordinates, shape = coordinate_transformation_mode, op.result_shape
-    # nnabla leaves an axis alone at scale 1, cropped or not.
-    axes = [axis for axis in range(x.ndim) if (scales[axis] != 1 if scales else x.shape[axis] != shape[axis])]
-    kernel: dict[str, Any] = {"cubic_coeff_a": cubic_coeff_a, "exclude_outside": exclude_outside}
-    is_free = not is_fixed(size for axis in axes for size in (x.shape[axis], shape[axis]))
-    if is_free and coordinates in _ONNX_MODES:
-        rest = {"nearest_mode": nearest_mode} if mode == "nearest" else kernel if mode == "cubic" else {}
-        return _resized(op, x, shape, scales, (), mode=mode, coordinate_transformation_mode=coordinates, **rest)
-    places, readings = {}, {}
-    for axis in axes:
-        old, new = require_fixed((x.shape[axis], shape[axis]))
-        at = places[axis] = resize_places(
-            coordinates, old, new, scales[axis] if scales else new / old, roi[axis :: x.ndim]
-        )
-        readings[axis] = [(old, ROUNDINGS[nearest_mode](at) if mode == "nearest" else at)]
-    if not (y := _by_onnx_mode(op, x, readings, mode, **(kernel if mode == "cubic" else {}))):
-        taps = {"linear": linear_taps, "cubic": lambda at, size: cubic_taps(at, size, cubic_coeff_a, exclude_outside)}
-        y = x
-        for axis, ((old, at),) in readings.items():
-            y = _gathered(op, y, axis, x.ndim, old, at if mode == "cubic" else at.clip(0, old - 1), taps.get(mode))
-    for axis, at in places.items() if coordinates == "tf_crop_and_resize" else ():
-        if (outside := (at < 0) | (at > int(x.shape[axis]) - 1)).any():
-            y = op.Where(outside.reshape(require_fixed(along(axis, x.ndim))), extrapolation_value, y)
-    return y
-
-
-def _by_onnx_mode(op: OnnxWriter, x: Value, readings: Readings, mode: str, **attributes: Any) -> Value | None:
-    """A Resize that reads the same places, if there is one."""
-    shape, tried = op.result_shape, [pair for pairs in readings.values() for pair in pairs]
-    if x.dtype == np.float64:
+def _onnx_resize_attributes(source: Shape, shape: Shape, arguments: Mapping[str, Any]) -> dict[str, Any] | None:
+    mode, coordinates, scales = arguments["mode"], arguments["coordinate_transformation_mode"], arguments["scales"]
+    if coordinates == "tf_crop_and_resize":
         return None
-    if mode == "nearest":  # at a ratio that no trial shows, a place could round the other way
-        sizes = [(x.shape[axis], shape[axis]) for axis in readings]
-        if not all(
-            is_fixed(pair) or (is_fixed([n := pair[1] // pair[0]]) and pair[0] * n == pair[1]) for pair in sizes
-        ):
-            return None
+    readings = []
+    for pair, scale in zip(zip(source, shape), scales or [None] * len(shape)):
+        if scale != 1 if scales else pair[0] != pair[1]:
+            if not is_fixed(pair) and not _whole_factor(*pair) and (scales or mode == "nearest"):
+                return None
+            for old, new in _tried(*pair):
+                places = resize_places(coordinates, old, new, scale or new / old)
+                readings.append((old, ROUNDINGS[arguments["nearest_mode"]](places) if mode == "nearest" else places))
+    kernel = {name: arguments[name] for name in ("cubic_coeff_a", "exclude_outside") if mode == "cubic"}
+    attributes = _matching_attributes(mode, readings)
+    return attributes and attributes | kernel
+
+
+def _add_nnabla_resizing(
+    function_type: str, attributes_for: Callable[[Shape, Shape, Mapping[str, Any]], dict[str, Any] | None]
+) -> None:
+    def attributes_of(call: Call) -> dict[str, Any] | None:
+        x = call.present_inputs[0]
+        return None if x.dtype == np.float64 else attributes_for(x.shape, call.outputs[0].shape, call.arguments)
+
+    NATIVE_IF[function_type] = lambda call, opset: attributes_of(call) is not None
+
+    @exports(function_type, ignores=" ".join(spec_of(function_type).arguments))
+    def resizing(op: OnnxWriter, x: Value) -> Value:
+        return _resized(op, x, op.result_shape, (), (), **attributes_of(op.call) or {})
+
+
+_add_nnabla_resizing("Interpolate", _interpolate_attributes)
+_add_nnabla_resizing("ONNXResize", _onnx_resize_attributes)
+
+
+def _matching_attributes(mode: str, readings: Sequence[tuple[int, Array]]) -> dict[str, Any] | None:
+    """Those of a Resize that reads the same places. Each reading is an axis's old size, and where its outputs read."""
     for coordinates, rounding in itertools.product(_ONNX_MODES, ROUNDINGS if mode == "nearest" else [""]):
-        if all(_reads_alike(mode, coordinates, rounding, old, at) for old, at in tried):
-            attributes |= {"nearest_mode": rounding} if rounding else {}
-            return _resized(op, x, shape, (), (), mode=mode, coordinate_transformation_mode=coordinates, **attributes)
+        if all(_reads_alike(mode, coordinates, rounding, old, places) for old, places in readings):
+            attributes = {"mode": mode, "coordinate_transformation_mode": coordinates}
+            return attributes | ({"nearest_mode": rounding} if rounding else {})
     return None
 
 
@@ -255,20 +199,3 @@ def _reads_alike(mode: str, coordinates: str, rounding: str, old: int, places: A
         theirs = (ROUNDINGS[rounding](in_onnx(dtype)) for dtype in (np.float32, np.float64))
         return all(np.array_equal(limited(at), limited(places)) for at in theirs)
     return np.allclose(limited(in_onnx(np.float64)), limited(places), rtol=1e-6, atol=1e-6)
-
-
-def _gathered(
-    op: OnnxWriter,
-    x: Value,
-    axis: int,
-    rank: int,
-    old: int,
-    places: Array,
-    taps: Callable[[Array, int], tuple[Array, Array]] | None,
-) -> Value:
-    """The elements at whole `places` or, with `taps`, weighted sums of their neighbours."""
-    if taps is None:
-        return op.Gather(x, places.astype(int), axis=axis)
-    indices, weights = taps(places, old)
-    weights = weights.reshape(len(weights), *require_fixed(along(axis, rank)))
-    return op.Sum(*(op.Gather(x, index.astype(int), axis=axis) * weight for index, weight in zip(indices, weights)))
