@@ -1,5 +1,6 @@
 """load and save, for every format."""
 
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,9 +11,11 @@ import numpy as np
 from netfmt.errors import UsageError, naming, warn
 from netfmt.formats.left_out import IN_A_PROGRAM, warn_of_losses
 from netfmt.formats.options import WriteOptions
-from netfmt.formats.reading import File, Files, InputShapes, Reading
+from netfmt.formats.reading import File, Files, InputShapes, Plugins, Reading
 from netfmt.formats.registry import FOREIGN_GRAPHS, SUFFIXES, suffix_named, suffix_of
-from netfmt.formats.validation import as_count, as_path, as_selection, wrong
+from netfmt.formats.validation import as_count, as_selection, wrong
+from netfmt.io.locations import Location, Url, as_location
+from netfmt.io.staging import publish, staging
 from netfmt.message.selection import Selection
 from netfmt.model.model import Model, checked_metadata
 from netfmt.model.outline import Outline
@@ -29,23 +32,39 @@ def load(
     outputs: Sequence[str] = (),
     epoch: int | None = None,
     mmap: bool = False,
+    plugin: Plugins = (),
+    pair_by_order: bool = False,
+    encoding: str | None = None,
 ) -> Model:
     """Read a model. The content tells the format, and tensors are read when first used.
 
     Args:
-        source: a path, a binary file object, or a list of them. Weights in later files win.
+        source: a path, a URL, a binary file object, or a list of them. Weights in later files win.
         input_shapes: shapes by input name, where the file leaves them open. -1 is the variable batch.
         inputs: values at which the network is to start.
         outputs: values at which the network is to end.
         epoch: which .params file beside an MXNet symbol file to use. By default, the newest.
         mmap: give read-only views on the file, which no program may then overwrite in place.
+        plugin: Python files with your rules for MXNet's custom operators.
+        pair_by_order: pair an MXNet graph's weights with the arrays by their order, where the names differ.
+        encoding: that of the text in an nnabla file, such as "cp932" for Shift-JIS. By default, UTF-8.
     """
-    return Reading.of(source, input_shapes=input_shapes, inputs=inputs, outputs=outputs, epoch=epoch, mmap=mmap).model()
+    return Reading.of(
+        source,
+        input_shapes=input_shapes,
+        inputs=inputs,
+        outputs=outputs,
+        epoch=epoch,
+        mmap=mmap,
+        plugin=plugin,
+        pair_by_order=pair_by_order,
+        encoding=encoding,
+    ).model()
 
 
-def describe(source: Files, *, input_shapes: InputShapes = None, epoch: int | None = None) -> Outline:
-    """What the files hold, in their own format's terms. Nothing is converted, and no tensor is read."""
-    return Reading.of(source, input_shapes=input_shapes, epoch=epoch).outline()
+def describe(source: Files, **options: Any) -> Outline:
+    """What the files hold, in their own format's terms, given the options of `load`. No tensor is read."""
+    return Reading.of(source, **options).outline()
 
 
 def save(
@@ -68,13 +87,13 @@ def save(
     init: bool = False,
     opset: int | None = None,
     epoch: int = 0,
-) -> list[Path]:
+) -> list[Location]:
     """Write a model, or nnabla's contents dict, in the format that the name tells. Returns the files written.
 
     The old file stays whole until the new one is complete.
 
     Args:
-        filename: a path or a binary file object.
+        filename: a path, a URL or a binary file object.
         contents: a Model, which keeps all that it holds, or the dict that nnabla's save() takes.
         include_params: False leaves a Model's weights out of nnabla's formats. A dict's weights are always in a
             .nnp, and are in a .nntxt, .prototxt or .protobuf only if this is True.
@@ -115,29 +134,43 @@ def save(
     if include_solver_state is False:
         model.solver_states = {}
     with naming(name):
-        if suffix in FOREIGN_GRAPHS:
-            from netfmt.message.trace import trace
+        if not isinstance(destination, Url):
+            return [*_write(destination, suffix, model, options)]
+        with staging(destination) as path:
+            files = publish(_write(path, suffix, model, dataclasses.replace(options, durable=False)), destination)
+    if "epoch" in SUFFIXES[suffix].options and suffix in FOREIGN_GRAPHS:
+        from netfmt.formats.mxnet.checkpoint import warn_of_later_epoch
 
-            model.metadata = checked_metadata(model)
-            written = SUFFIXES[suffix].spoke.write_program(destination, suffix, trace(model, selection), options)
-            warn_of_losses(model, suffix, IN_A_PROGRAM)
-            return written
-        if selection != Selection():
-            from netfmt.message.editing import selected
-
-            model = selected(model, selection)
-        return SUFFIXES[suffix].spoke.write(destination, suffix, model, options)
+        warn_of_later_epoch(destination, epoch)
+    return [*files]
 
 
-def _target(filename: File, extension: str | None) -> tuple[Path | IO[bytes], str, str]:
+def _write(destination: Path | IO[bytes], suffix: str, model: Model, options: WriteOptions) -> list[Path]:
+    spoke, selection = SUFFIXES[suffix].spoke, options.selection
+    if suffix in FOREIGN_GRAPHS:
+        from netfmt.message.trace import trace
+
+        model.metadata = checked_metadata(model)
+        written = spoke.write_program(destination, suffix, trace(model, selection), options)
+        warn_of_losses(model, suffix, IN_A_PROGRAM)
+        return written
+    if selection != Selection():
+        from netfmt.message.editing import selected
+
+        model = selected(model, selection)
+    return spoke.write(destination, suffix, model, options)
+
+
+def _target(filename: File, extension: str | None) -> tuple[Location | IO[bytes], str, str]:
     """Where to write, what to call it, and the suffix that tells its format."""
     asked = None if extension is None else suffix_named(extension)
     if isinstance(filename, str | os.PathLike):
-        name = os.fspath(filename)
+        location = as_location("the file to write", filename)
+        name = str(location) if isinstance(location, Url) else os.fspath(filename)
         suffix = suffix_of(name)
         if asked not in (None, suffix):
             warn(f"{name}: the name tells the format, so the extension {asked} has no effect")
-        return as_path("the file to write", filename), name, suffix
+        return location, name, suffix
     if not hasattr(filename, "write"):
         raise UsageError(f"save takes a path or a file first, then the model. It got {type(filename).__name__} first")
     if not getattr(filename, "closed", False) and not getattr(filename, "writable", lambda: True)():

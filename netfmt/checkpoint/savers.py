@@ -3,13 +3,13 @@
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 
 from netfmt.api import load, save
 from netfmt.errors import FormatError, UsageError, listed
-from netfmt.formats.validation import as_path, wrong
-from netfmt.io.files import PathLike
+from netfmt.formats.validation import wrong
+from netfmt.io.locations import Location, PathLike, Url, as_location, located
+from netfmt.model.members import Members
 from netfmt.model.model import Model
 
 
@@ -26,7 +26,7 @@ class Saver(ABC):
         return self._path
 
     @abstractmethod
-    def save(self, path: PathLike) -> list[Path]:
+    def save(self, path: PathLike) -> Sequence[Location]:
         """Write to `path`, adding the format's extension if it is not there. Returns the files written."""
 
     @abstractmethod
@@ -43,8 +43,9 @@ class Saver(ABC):
             raise UsageError(f'"{self.path}": a {type(self).__name__} cannot be merged with a {type(other).__name__}')
 
 
-def with_extension(path: PathLike, extension: str) -> Path:
-    return Path(str(as_path("the file", path)).removesuffix(extension) + extension)
+def with_extension(path: PathLike, extension: str) -> Location:
+    file = as_location("the file", path)
+    return file.parent / (file.name.removesuffix(extension) + extension)
 
 
 class ModelSaver(Saver):
@@ -56,7 +57,7 @@ class ModelSaver(Saver):
             raise wrong("what a ModelSaver saves", "a Model, as netfmt.load returns", model)
         self._models = [model]
 
-    def save(self, path: PathLike) -> list[Path]:
+    def save(self, path: PathLike) -> list[Location]:
         return save(with_extension(path, ".nnp"), self._joined())
 
     def restore(self, path: PathLike) -> None:
@@ -68,6 +69,7 @@ class ModelSaver(Saver):
             for state in states.values():
                 dict(state.tensors)
         weights = dict(stored.parameters)
+        stored.members = Members(dict(stored.members))  # Now nothing holds the file open, and it can be pruned.
         if len(self._models) == 1:
             vars(self._models[0]).update(vars(stored))
             return
@@ -129,9 +131,9 @@ class SaverCollection:
         for saver in savers if isinstance(savers, Iterable) else [savers]:
             self.add(saver)
 
-    def save(self, prefix: PathLike) -> list[Path]:
+    def save(self, prefix: PathLike) -> list[Location]:
         """Returns the files written. Each is replaced atomically; a CheckpointFolder does that for all at once."""
-        files = [Path(file) for saver in self for file in saver.save(_path_of(saver, prefix))]
+        files = [located(file) for saver in self for file in saver.save(_path_of(saver, prefix))]
         if shared := [file.name for file, count in Counter(files).items() if count > 1]:
             raise UsageError(f"two savers wrote {listed(shared)}. Their paths must differ by more than an extension")
         return files
@@ -149,5 +151,6 @@ class SaverCollection:
 
 def _path_of(saver: Saver, prefix: PathLike) -> str:
     # A scope such as "agent/online" is part of the file's name, not a folder.
-    as_path("the prefix", prefix)
-    return f"{os.fspath(prefix)}.{saver.path.replace('/', '%2F')}"
+    ending = f".{saver.path.replace('/', '%2F')}"
+    location = as_location("the prefix", prefix)
+    return location.with_name(location.name + ending) if isinstance(location, Url) else os.fspath(prefix) + ending

@@ -13,6 +13,7 @@ from typing import Any, TextIO
 
 from rich.cells import cell_len, chop_cells
 
+from netfmt.io.locations import PathLike, without_secrets
 from netfmt.model.text import printable
 
 _STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33"}
@@ -58,7 +59,7 @@ def styled(text: str, style: str | None, stream: TextIO | None = None) -> str:
 def complain(level: str, message: object) -> None:
     """One line on stderr, however long. `level` is "error" or "warning"."""
     label = styled(f"{level}:", "red" if level == "error" else "yellow", sys.stderr)
-    write(f"netfmt: {label} {escaped(message, sys.stderr)}\n", sys.stderr)
+    write(f"netfmt: {label} {escaped(without_secrets(str(message)), sys.stderr)}\n", sys.stderr)
 
 
 def say(text: object = "", style: str | None = None, *, label: str = "") -> None:
@@ -140,13 +141,14 @@ def _fitted(text: str, size: int, right: bool) -> str:
     return padding + text if right else text + padding
 
 
-def announce(paths: Sequence[os.PathLike[str]], as_json: bool) -> None:
+def announce(paths: Sequence[PathLike], as_json: bool) -> None:
     """Tell which files were written."""
+    names = [without_secrets(os.fspath(path)) for path in paths]
     if as_json:
-        print_json({"written": paths})
+        print_json({"written": names})
     else:
-        for path in paths:
-            say(os.fspath(path), "dim", label="wrote ")
+        for name in names:
+            say(name, "dim", label="wrote ")
 
 
 def print_json(data: object) -> None:

@@ -10,13 +10,14 @@ import numpy as np
 from netfmt import limits
 from netfmt.errors import FormatError, UnsupportedError, listed
 from netfmt.io.files import CHUNK_BYTES, Source
-from netfmt.model.tensors import Array, LazyTensor, Tensor, array_of
+from netfmt.model.tensors import Array, LazyTensor, Tensor, WidenedTensor, array_of
 
 ALIGNMENT = 64
 STORED_DTYPES = [
     np.dtype(f"<{code}") for code in ("b1", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8")
 ]
 
+_PLAIN_DTYPES = {*STORED_DTYPES, *(dtype.newbyteorder(">") for dtype in STORED_DTYPES)}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 # A file is written as a list of these, so that its size is known before any tensor is read.
@@ -24,8 +25,8 @@ Piece = bytes | Tensor
 
 
 def is_plain(dtype: np.dtype[Any]) -> bool:
-    """Whether a dtype is one that every format here can store: bool, or an integer or float of up to 64 bits."""
-    return dtype.kind in "biuf" and dtype.itemsize <= 8
+    """Whether a dtype is one that every format here can store: bool, or one of NumPy's own integers and floats."""
+    return dtype in _PLAIN_DTYPES
 
 
 def require_storable(tensors: Sequence[tuple[str, Tensor]]) -> None:
@@ -125,9 +126,9 @@ def lazy_tensor(
 def from_bfloat16(bits: LazyTensor) -> LazyTensor:
     """float32 with the same values as the bfloat16 that `bits` holds as uint16."""
 
-    def read() -> Array:
-        wide = bits.read().astype(np.uint32)
+    def widen(narrow: Array) -> Array:
+        wide = narrow.astype(np.uint32)
         wide <<= np.uint32(16)
         return wide.view(np.float32)
 
-    return LazyTensor(bits.shape, np.dtype(np.float32), read)
+    return WidenedTensor(bits, "bfloat16", widen)

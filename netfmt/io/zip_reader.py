@@ -29,21 +29,27 @@ _SPAN_BYTES = 16 << 20
 
 
 class Member:
-    """One file in a zip. `label` names it in messages."""
+    """One file in a zip. `name` is its path with slashes, and `label` names it in messages."""
 
-    def __init__(self, archive: Source, directory: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
+    def __init__(
+        self, archive: Source, directory: zipfile.ZipFile, entry: zipfile.ZipInfo, encoding: str | None
+    ) -> None:
         self._archive, self._directory, self._entry = archive, directory, entry
         self._raw_name = entry.orig_filename.encode("utf-8" if entry.flag_bits & UTF8_FLAG else "cp437")
-        self.name = entry.orig_filename
-        # Finder writes UTF-8 without saying so, and older Windows tools write backslashes.
-        with contextlib.suppress(UnicodeDecodeError):
-            self.name = self._raw_name.decode()
-        self.name = self.name.replace("\\", "/")
+        self.exact_name = _decoded_name(self._raw_name, encoding)
+        self.name = self.exact_name.replace("\\", "/")  # Older Windows tools write backslashes.
         self.label = f"{archive.name}: {self.name}"
         self.size, self.stored_size, self.crc = entry.file_size, entry.compress_size, entry.CRC
         self._content: Source | None = None
         self._verified = False
         self._lock = threading.RLock()
+
+    @property
+    def is_junk(self) -> bool:
+        """An array in an .npz is never junk, even if its key is "._b"."""
+        if not is_junk(self.name):
+            return False
+        return not (self.exact_name.endswith(".npy") and self.head(6) == b"\x93NUMPY")
 
     def stored(self) -> Source:
         """The bytes as the zip has them, once the member's own header agrees with the directory."""
@@ -130,6 +136,15 @@ class Member:
         return FormatError(f"{self.label}: is damaged: {reason}. Get a fresh copy of the file")
 
 
+def _decoded_name(name: bytes, encoding: str | None) -> str:
+    """Finder writes UTF-8 without saying so. Windows writes its own code page, which the zip does not name."""
+    # In Shift-JIS the second byte of a character can be that of a backslash, which must not become a folder's end.
+    for candidate in ("utf-8", encoding or ("cp932" if re.search(rb"[\x81-\xfc]\\", name) else "cp437")):
+        with contextlib.suppress(UnicodeError):
+            return name.decode(candidate)
+    return name.decode("cp437")
+
+
 def _checksum(buffers: Iterable[Any]) -> int:
     crc = 0
     for buffer in buffers:
@@ -138,7 +153,7 @@ def _checksum(buffers: Iterable[Any]) -> int:
 
 
 def _checksum_in_parallel(source: Source) -> int:
-    if source.size <= _SPAN_BYTES or source.handle.descriptor is None:
+    if source.size <= _SPAN_BYTES or not source.handle.is_on_disk:
         return _checksum(source.chunks())
     step = max(_SPAN_BYTES, -(-source.size // (os.cpu_count() or 1)))
     spans = [source.window(start, min(step, source.size - start), source.name) for start in range(0, source.size, step)]
@@ -172,14 +187,14 @@ def first_name(source: Source) -> str | None:
     return head[_LOCAL_HEADER.size :][: _LOCAL_HEADER.unpack_from(head)[1]].decode(errors="replace")
 
 
-def members_of(source: Source) -> list[Member]:
-    """Every member but the junk, in the directory's order."""
+def members_of(source: Source, encoding: str | None = None) -> list[Member]:
+    """Every member but the junk, in the directory's order. `encoding` is that of names that are not UTF-8."""
     count = _member_count(source)
     try:
         directory = zipfile.ZipFile(source.stream())
     except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError, OverflowError, struct.error) as error:
         raise FormatError(f"{source.name}: its zip directory is damaged ({error}). Get a fresh copy") from error
-    members = [Member(source, directory, entry) for entry in directory.infolist()]
+    members = [Member(source, directory, entry, encoding) for entry in directory.infolist()]
     # One wrong length in the directory hides the entries after it, and zipfile does not notice.
     if len(members) != count:
         raise FormatError(f"{source.name}: its zip directory is damaged: it lists {len(members)} of {count} members")
@@ -190,7 +205,7 @@ def members_of(source: Source) -> list[Member]:
     for member in members:
         if is_junk(member.name):
             member.stored()  # Damage to a name must not pass for junk.
-    return [member for member in members if not is_junk(member.name)]
+    return [member for member in members if not member.is_junk]
 
 
 def _member_count(source: Source) -> int:

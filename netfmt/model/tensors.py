@@ -31,12 +31,35 @@ class LazyTensor:
         return self.size * self.dtype.itemsize
 
 
+class WidenedTensor(LazyTensor):
+    """float32 with the values of a narrower float that NumPy lacks, whose name is `stored_dtype`."""
+
+    __slots__ = ("stored_bytes", "stored_dtype")
+
+    def __init__(self, bits: LazyTensor, stored_dtype: str, widen: Callable[[Array], Array]) -> None:
+        super().__init__(bits.shape, np.dtype(np.float32), lambda: widen(bits.read()))
+        self.stored_dtype = stored_dtype
+        self.stored_bytes = bits.nbytes
+
+
 Tensor = Array | LazyTensor
+
+
+def stored_form(tensor: Tensor) -> tuple[str, int]:
+    """The name of the dtype and the size in bytes, as the file has them."""
+    if isinstance(tensor, WidenedTensor):
+        return tensor.stored_dtype, tensor.stored_bytes
+    return tensor.dtype.name, tensor.nbytes
 
 
 def array_of(tensor: Tensor) -> Array:
     """The values of a tensor. Nothing keeps them, so a loop over many tensors holds one at a time."""
     return tensor.read() if isinstance(tensor, LazyTensor) else tensor
+
+
+def detached(value: Any) -> Any:
+    """PyTorch hands NumPy the values of a tensor that requires grad only once it is detached."""
+    return value.detach() if getattr(value, "requires_grad", False) else value
 
 
 class Tensors(MutableMapping[str, Array]):
@@ -86,8 +109,8 @@ class Tensors(MutableMapping[str, Array]):
         if not isinstance(name, str):
             raise UsageError(f"a tensor's name must be a string, not {name!r}")
         try:
-            self._tensors[name] = tensor if isinstance(tensor, LazyTensor) else np.asarray(tensor)
-        except (ValueError, TypeError) as error:
+            self._tensors[name] = tensor if isinstance(tensor, LazyTensor) else np.asarray(detached(tensor))
+        except (ValueError, TypeError, RuntimeError) as error:
             raise UsageError(f'"{name}" is not an array: {error}') from error
 
     def __delitem__(self, name: str) -> None:

@@ -5,11 +5,13 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from netfmt.api import describe
 from netfmt.errors import UsageError, unknown_name
 from netfmt.formats.reading import Files, InputShapes, files_in
 from netfmt.formats.validation import as_shapes
+from netfmt.io.locations import without_secrets
 from netfmt.model.model import Model
 from netfmt.model.outline import GraphOutline, Outline
 from netfmt.schema import messages as pb
@@ -41,12 +43,15 @@ class Subject:
                 raise unknown_name("input", name, known)
 
     @classmethod
-    def of(cls, source: Reportable, input_shapes: InputShapes = None, epoch: int | None = None) -> "Subject":
+    def of(
+        cls, source: Reportable, input_shapes: InputShapes = None, epoch: int | None = None, **options: Any
+    ) -> "Subject":
+        """`options` are further ones of `load`."""
         if isinstance(source, Model):
             from netfmt.formats.nnp.outline import outline_of
 
             return cls("<model>", outline_of(source, as_shapes(input_shapes)), input_shapes)
-        outline = describe(source, input_shapes=input_shapes, epoch=epoch)
+        outline = describe(source, input_shapes=input_shapes, epoch=epoch, **options)
         return cls(name_of(source), outline, input_shapes)
 
     @cached_property
@@ -91,4 +96,4 @@ class Subject:
 def name_of(source: Files) -> str:
     files = files_in(source)
     names = (file if isinstance(file, str | os.PathLike) else getattr(file, "name", "<file>") for file in files)
-    return " + ".join(map(str, names))
+    return " + ".join(without_secrets(str(name)) for name in names)

@@ -7,7 +7,7 @@ import numpy as np
 
 from netfmt.errors import FormatError, NetfmtError, collecting_warnings
 from netfmt.formats.nnp.compatibility import incompatibilities
-from netfmt.formats.reading import InputShapes, Reading
+from netfmt.formats.reading import InputShapes, Plugins, Reading
 from netfmt.formats.registry import NNP
 from netfmt.io.zip_reader import Member, first_name, members_of
 from netfmt.model.model import Model
@@ -31,7 +31,14 @@ class Verdict:
 
 
 def verify(
-    source: Reportable, *, input_shapes: InputShapes = None, epoch: int | None = None, progress: Progress = None
+    source: Reportable,
+    *,
+    input_shapes: InputShapes = None,
+    epoch: int | None = None,
+    progress: Progress = None,
+    plugin: Plugins = (),
+    pair_by_order: bool = False,
+    encoding: str | None = None,
 ) -> Verdict:
     """Read all of a model and list all that is wrong with it. Raises only if it cannot be opened as a model.
 
@@ -41,7 +48,14 @@ def verify(
         if isinstance(source, Model):
             name, findings = "<model>", list(_check_model(Subject.of(source, input_shapes), False, progress))
         else:
-            reading = Reading.of(source, input_shapes=input_shapes, epoch=epoch)
+            reading = Reading.of(
+                source,
+                input_shapes=input_shapes,
+                epoch=epoch,
+                plugin=plugin,
+                pair_by_order=pair_by_order,
+                encoding=encoding,
+            )
             name, findings = name_of(source), list(_check_files(reading, progress))
     findings += [Finding("warning", "reading", message) for message in caught]
     findings = sorted(dict.fromkeys(findings), key=lambda finding: _LEVELS.index(finding.level))

@@ -53,16 +53,16 @@ def _stage(reading: Reading, stem: Path) -> Path:
     if reading.format is ONNX:
         main = reading.sources[0]
         _, *external = reading.outline().sizes
-        for location in external if main.path else ():
-            _copy(Source.open(Path(main.name).parent / location), stem.parent / location)
+        for name in external:
+            assert main.location, "only a path or a URL leads to external data"
+            _copy(Source.open(main.location.parent / name), stem.parent / name)
         return _copy(main, f"{stem}.onnx")
     model = reading.model()
-    return save(f"{stem}{'.nnp' if model.proto.network else '.npz'}", model, durable=False)[0]
+    path = Path(f"{stem}{'.nnp' if model.proto.network else '.npz'}")
+    save(path, model, durable=False)
+    return path
 
 
 def _copy(source: Source, name: str | Path) -> Path:
-    with reporting(name):
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        with open(name, "xb") as file:
-            file.writelines(source.chunks())
+    source.copy_to(Path(name))
     return Path(name)

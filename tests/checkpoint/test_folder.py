@@ -28,8 +28,9 @@ def steps(folder):
 def test_the_latest_step_is_restored_by_number_and_not_by_name(tmp_path):
     folder = CheckpointFolder(tmp_path / "new")
     assert folder.latest() is None
-    for step in (99_999_999, 100_000_000, 9):
-        folder.save(step, Agent(step % 7).savers)
+    with pytest.warns(netfmt.NetfmtWarning, match="holds the later step 100000000, so step 9 is not the latest"):
+        for step in (99_999_999, 100_000_000, 9):
+            folder.save(step, Agent(step % 7).savers)
     agent = Agent()
     assert folder.restore(agent.savers).step == 100_000_000
     assert agent.values == [100_000_000 % 7] * 2

@@ -83,6 +83,16 @@ def without_notes(model: Model) -> Model:
     return rest
 
 
+def with_renamed_notes(model: Model, names: Mapping[str, str]) -> Model:
+    """The model with the new `names` in the notes that an array file left on it."""
+    renamed = model.copy()
+    for note in model.metadata.keys() & {_AUX, _UNNAMED, _BFLOAT16}:
+        # An array that is given a name no longer belongs to an unnamed list.
+        noted = _noted(model, note) - (names.keys() if note == _UNNAMED else set())
+        renamed.metadata[note] = json.dumps(sorted(names.get(name, name) for name in noted))
+    return renamed
+
+
 def _all_have_roles(keys: Iterable[str]) -> bool:
     """Whether the roles can come off the keys and go back on with no loss."""
     keys = list(keys)

@@ -124,7 +124,7 @@ def _tensors(entry: Entry, member: Member, mmap: bool) -> dict[str, Tensor]:
 
 def _read_with_checksum(source: Source, offset: int, layout: _Type, mmap: bool) -> tuple[Array, int]:
     shape, dtype, size = layout
-    if mmap or size < _WORTH_A_THREAD or source.handle.descriptor is None:
+    if mmap or size < _WORTH_A_THREAD or not source.handle.is_on_disk:
         array = raw.read_array(source, offset, shape, dtype, mmap, "a tensor")
         return array, crc32(array)
     array = np.empty(shape, dtype)

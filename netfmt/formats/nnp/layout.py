@@ -64,8 +64,17 @@ def defused(name: str) -> str:
 def escape_member_name(name: str) -> str:
     """The name under which an extra member is stored: its own, unless that is taken or would do harm."""
     if _breaks_nnabla(name) or not is_safe_name(name) or name in OWN_MEMBERS or name.startswith(_SHELTER):
-        return f"{_SHELTER}{defused(name)}.bin"
+        return _escaped(name)
     return name
+
+
+def moved_aside(name: str) -> str:
+    """Another name for a member, from which packing gives the same model."""
+    return defused(name) if is_model_member(name) else _escaped(name)
+
+
+def _escaped(name: str) -> str:
+    return f"{_SHELTER}{defused(name)}.bin"
 
 
 def unsheltered(name: str) -> str:

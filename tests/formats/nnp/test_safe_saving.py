@@ -133,15 +133,6 @@ def test_saving_holds_about_one_tensor_at_a_time(tmp_path):
         tracemalloc.stop()
 
 
-def test_a_file_that_is_overwritten_in_place_gives_an_error(tmp_path):
-    netfmt.save(tmp_path / "a.nnp", weights(1))
-    model = netfmt.load(tmp_path / "a.nnp")
-    (tmp_path / "a.nnp").write_bytes(saved(weights(9))[:30_000])
-    for name, message in {"w0": "checksum is wrong", "w3": "shortened while it was open"}.items():
-        with pytest.raises(netfmt.FormatError, match=message):
-            model.parameters[name]
-
-
 @pytest.mark.parametrize(("name", "message"), [("folder.nnp", "not a regular file"), ("no/a.nnp", "No such file")])
 def test_a_path_that_cannot_be_written(tmp_path, name, message):
     (tmp_path / "folder.nnp").mkdir()

@@ -66,7 +66,7 @@ def test_bfloat16_is_widened():
 
 @pytest.mark.parametrize(
     ("dtype", "shape", "message"),
-    [("F8_E5M2", [4], "dtype F8_E5M2"), ("U8", [1 << 50], "cut short"), ("U8", [-4], "impossible"), ("U8", [3], "fit")],
+    [("F4", [8], "dtype F4"), ("U8", [1 << 50], "cut short"), ("U8", [-4], "impossible"), ("U8", [3], "fit")],
 )
 def test_a_bad_safetensors_header_is_refused(dtype, shape, message):
     with pytest.raises(netfmt.NetfmtError, match=message):
