@@ -45,6 +45,7 @@ from netfmt.formats.validation import (
 )
 from netfmt.io.files import PathLike
 from netfmt.message import editing
+from netfmt.message.dropped_constants import dropped_constants
 from netfmt.message.selection import Selection
 from netfmt.model.model import Model
 
@@ -250,11 +251,19 @@ def _program_to_write(reading: Reading, selection: Selection, to: Format, change
     assert origin.program is not None
     program = changes.renaming.of_program(origin.program)
     program.metadata |= changes.metadata
+    constants = {} if model is None else dropped_constants(model)
+    if lost := [f'"{name}" ({constants[name]})' for name in program.inputs if name in constants]:
+        warn(
+            f"{reading.name}: has no values for {', '.join(lost)}, so each becomes an input. nnabla's save() drops "
+            "constants that were made by from_numpy_array. To restore them, give an .npz of them after the model"
+        )
     return replace(origin, program=program)
 
 
 def _write(path: Path, origin: SourceModel, dtype: str | None, options: WriteOptions, optimize: bool) -> list[Path]:
-    options = replace(options, selection=origin.selection, source=origin.model)
+    options = replace(
+        options, selection=origin.selection, source=origin.model, source_format=origin.reading.format.name
+    )
     program, suffix = origin.program, suffix_of(path.name)
     if program is None:
         assert origin.model is not None

@@ -6,7 +6,7 @@ from netfmt.api import save
 from netfmt.conversion.changes import cast_weights
 from netfmt.errors import NetfmtError, collecting_warnings
 from netfmt.formats.options import Interface, WriteOptions
-from netfmt.formats.registry import ONNX, SUFFIXES, suffix_of
+from netfmt.formats.registry import SUFFIXES, suffix_of
 from netfmt.graph.program import Program
 from netfmt.message import editing
 from netfmt.message.record import inference_model
@@ -31,12 +31,7 @@ def write_program(path: Path, program: Program, dtype: str | None, options: Writ
     if not target.is_foreign:
         return _write_as_message(path, program, dtype, options.interface)
     options.interface.note(program)
-    files = target.spoke.write_program(path, suffix, cast_weights(program, dtype) if dtype else program, options)
-    if dtype == "float16" and target is ONNX:
-        from netfmt.conversion.float16 import store_as_float16
-
-        return store_as_float16(path, {x.name for x in program.parameters})
-    return files
+    return target.spoke.write_program(path, suffix, cast_weights(program, dtype) if dtype else program, options)
 
 
 def _write_as_message(path: Path, program: Program, dtype: str | None, interface: Interface) -> list[Path]:

@@ -69,8 +69,9 @@ class Interface:
 class WriteOptions:
     """`selection` picks the one network that a foreign format holds. `training` keeps its training behaviour.
 
-    `source` is the model that a Program came from, for its training set-up. `format_options` has the keywords that the
-    format's record lists as its own. `write_program` tells `interface` what it wrote.
+    `source` is the model that a Program came from, for its training set-up, and `source_format` names the format that
+    it was read from. `format_options` has the keywords that the format's record lists as its own. `write_program` tells
+    `interface` what it wrote.
     """
 
     durable: bool = True
@@ -82,4 +83,5 @@ class WriteOptions:
     training: bool = False
     source: Model | None = None
     format_options: Mapping[str, Any] = field(default_factory=dict)
+    source_format: str = ""
     interface: Interface = field(default_factory=Interface)

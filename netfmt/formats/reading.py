@@ -14,6 +14,7 @@ from netfmt.formats.registry import MXNET, NNP, Format, format_of
 from netfmt.formats.validation import as_count, as_encoding, as_names, as_path, as_paths, as_shapes
 from netfmt.graph.dims import Dim
 from netfmt.io.files import PathLike, Source
+from netfmt.message.dropped_constants import restore_constants
 from netfmt.message.selection import Selection
 from netfmt.model.model import Model
 from netfmt.model.outline import Outline
@@ -138,6 +139,8 @@ class Reading:
             model = self.format.spoke.read(self.sources, options)
             if not (self.is_foreign and model.proto.network):
                 model.parameters.absorb(options.weights)
+            if not self.is_foreign and (options.weights or len(self.sources) > 1):
+                restore_constants(model)
             if len(self.sources) > 1:
                 self._require_distinct_networks(model)
             if self.is_cut and not self.is_foreign:

@@ -68,5 +68,7 @@ def test_an_onnx_file_has_no_executor_to_pick(command):
 
 def test_a_model_too_large_for_one_message(folder, monkeypatch):
     expected = netfmt.run("lenet.nnp", {"x": X})["y"]
-    monkeypatch.setattr("netfmt.formats.onnx.exporting.storage.MESSAGE_BYTES", 10_000)
-    np.testing.assert_array_equal(netfmt.run("lenet.nnp", {"x": X})["y"], expected)
+    monkeypatch.setattr("netfmt.runtime._MOST_INLINE_BYTES", 10_000)
+    netfmt.save("lenet.onnx", netfmt.load("lenet.nnp"))
+    for name in ("lenet.nnp", "lenet.onnx"):
+        np.testing.assert_allclose(netfmt.run(name, {"x": X})["y"], expected, atol=1e-6)

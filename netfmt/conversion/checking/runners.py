@@ -45,10 +45,8 @@ class InOnnxRuntime:
         session = Session(self._with_every_value() if layers else self.model, optimize=False)
         # An input that no output needs is gone from the other side, so any values will do for it.
         return [
-            session.run(
-                {name: feed[name] if name in feed else session.zeros(name, batch) for name in session.input_names}
-            )
-            for feed, batch in zip(feeds.feeds, feeds.batches or [1])
+            session.run({name: feed[name] if name in feed else session.zeros(name) for name in session.input_names})
+            for feed in feeds.feeds
         ]
 
     def _with_every_value(self) -> "onnx.ModelProto":
