@@ -8,7 +8,6 @@ import onnx
 from netfmt import limits
 from netfmt.errors import Refusals, UnsupportedError, UsageError, naming
 from netfmt.formats.onnx.exporting.assembly import Exported, assembled
-from netfmt.formats.onnx.exporting.folding import deferred
 from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxWriter, Value, exports
 from netfmt.formats.options import Interface
 from netfmt.graph.dims import SymbolicError, depends_on_data
@@ -16,6 +15,7 @@ from netfmt.graph.free_sizes import written_with_sizes_free
 from netfmt.graph.lowering import lower, refusal
 from netfmt.graph.program import Program
 from netfmt.graph.variable import Call, Variable, stored_tensor
+from netfmt.model.tensors import LazyTensor, array_of
 
 DEFAULT_OPSET = 17
 OLDEST_OPSET = 11
@@ -110,8 +110,8 @@ def _parameter(op: OnnxWriter, variable: Variable) -> Value:
         if not re.fullmatch(r"bool|u?int(8|16|32|64)|b?float(16|32|64)", tensor.dtype.name):
             raise UnsupportedError(f'cannot convert to ONNX: "{variable.name}" holds {tensor.dtype.name} values')
         if not tensor.dtype.isnative:
-            native = tensor.dtype.newbyteorder()
-            tensor = deferred(tensor, lambda array: array.astype(native), tensor.shape, native)
+            stored, native = tensor, tensor.dtype.newbyteorder()
+            tensor = LazyTensor(stored.shape, native, lambda: array_of(stored).astype(native))
         op.parameters[variable] = op.stored(tensor, variable.name)
     return op.parameters[variable]
 

@@ -10,11 +10,12 @@ from numpy.typing import DTypeLike
 from onnx import helper
 
 from netfmt.errors import UnsupportedError, option
-from netfmt.formats.onnx.exporting.folding import ConstantFolder
+from netfmt.formats.onnx.exporting.folding import folded
 from netfmt.formats.onnx.exporting.signatures import ORDERING, SELECTING, Signature, is_exact_cast, signature_of
 from netfmt.graph.dims import Dim, Shape, Symbolic, depends_on_data, is_fixed, size_of
 from netfmt.graph.dtypes import FLOAT32, INT64, DType
 from netfmt.graph.free_sizes import RunTimeSizes
+from netfmt.graph.passes.constants import ConstantFolder
 from netfmt.graph.rules import RuleBook
 from netfmt.graph.variable import Call, Variable
 from netfmt.model.tensors import Tensor, array_of
@@ -176,7 +177,7 @@ class OnnxWriter:
         self.operands: Sequence[Value | None] = ()
         self._size_sources: list[tuple[Value, Shape]] = []
         self._sizes = self._run_time_sizes()
-        self._folder = ConstantFolder(opset)
+        self._folder = ConstantFolder()
         self._constants: dict[Hashable, Value] = {}
         self._folds: dict[Hashable, Sequence[Value]] = {}
         # Casts and sizes, each written once. What a subgraph adds here is forgotten at its end.
@@ -259,7 +260,8 @@ class OnnxWriter:
         key = (node.type, *node.inputs, len(node.outputs), repr(node.attributes))
         if key not in self._folds:
             tensors = [x.tensor if x else None for x in node.inputs]
-            results = self._folder.results(node.type, tensors, node.attributes, [y.dtype for y in node.outputs])
+            dtypes = [y.dtype for y in node.outputs]
+            results = folded(self._folder, self.opset, node.type, tensors, node.attributes, dtypes)
             name = node.inputs[0].name if node.type in ("Cast", "Reshape") and node.inputs[0] else ""
             self._folds[key] = [self.stored(tensor, name) for tensor in results]
         return self._folds[key]
