@@ -1,25 +1,95 @@
-"""Rules for anchors, regions of interest and non-maximum suppression."""
+"""Rules for anchors, boxes and non-maximum suppression. MXNet pads each result to a size that no data changes."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from netfmt import functions as F
-from netfmt.errors import UnsupportedError
-from netfmt.formats.mxnet.attributes import Floats, Ints
+from netfmt.errors import ShapeError, UnsupportedError
+from netfmt.formats.mxnet.attributes import Floats
 from netfmt.formats.mxnet.importing.book import imports, one_of
-from netfmt.formats.mxnet.importing.dtypes import LOWEST
-from netfmt.graph.build import images
-from netfmt.graph.build.arithmetic import add, divide, greater_equal, less, multiply, truncate, where
-from netfmt.graph.build.constants import check_table_size, constant, positions
-from netfmt.graph.build.layout import along, concatenate, pad, reshape, slice_axis, split, squeeze, unsqueeze
-from netfmt.graph.build.ranking import largest, top_k
-from netfmt.graph.dims import require_fixed
-from netfmt.graph.variable import Variable
+from netfmt.graph.build.arithmetic import add, clip, divide, less, multiply, subtract, truncate, where
+from netfmt.graph.build.constants import constant, full, positions, size_as_value
+from netfmt.graph.build.detection import shared_and_union, survivors
+from netfmt.graph.build.indexing import take_along
+from netfmt.graph.build.layout import (
+    along,
+    concatenate,
+    expand,
+    move_axis,
+    pad,
+    positions_along,
+    reshape,
+    slice_axis,
+    split,
+    unsqueeze,
+)
+from netfmt.graph.build.ranking import argmax, largest, top_k
+from netfmt.graph.dims import Dim, minimum, size_of
+from netfmt.graph.dtypes import FLOAT32
+from netfmt.graph.shapes.checks import agree, at_least, entries, expect, least_rank, rank
+from netfmt.graph.variable import Variable, cast
 
-# Suppression takes a few functions for each box, and pooling a masked copy of the image for each region and bin.
-_MOST_BOXES = 2000
-_MOST_MASKED_VALUES = 1 << 28
+_FORMATS = ("corner", "center")
+
+
+def _halves(boxes: Variable) -> list[Variable]:
+    return split(boxes, -1, [2, 2])
+
+
+def _centres_and_sizes(corners: Variable) -> tuple[Variable, Variable]:
+    low, high = _halves(corners)
+    return (low + high) * 0.5, high - low
+
+
+def _around(centres: Variable, sizes: Variable) -> Variable:
+    half = sizes * 0.5
+    return concatenate([centres - half, centres + half], -1)
+
+
+def _corners(boxes: Variable, box_format: str) -> Variable:
+    one_of("format", box_format, *_FORMATS)
+    return boxes if box_format == "corner" else _around(*_halves(boxes))
+
+
+def _decoded(deltas: Variable, centres: Variable, sizes: Variable, stds: Floats, most_growth: float = -1) -> Variable:
+    """The corners of anchors that are moved by fractions of their sizes, and scaled by exponentials."""
+    entries(4, variances=stds)
+    shift, growth = (_times(half, pair) for half, pair in zip(_halves(deltas), (stds[:2], stds[2:])))
+    growth = F.minimum_scalar(growth, most_growth) if most_growth > 0 else growth
+    return _around(shift * sizes + centres, F.exp(growth) * sizes)
+
+
+def _times(x: Variable, pair: Sequence[float]) -> Variable:
+    if pair[0] != pair[1]:
+        return multiply(x, constant(pair))
+    return x if pair[0] == 1 else x * pair[0]
+
+
+def _rows_at(rows: Variable, order: Variable) -> Variable:
+    """Of each image, the rows that its line of `order` names."""
+    return F.gather(rows, order, 1, batch_dims=1)
+
+
+def _marked_first(marks: Variable) -> Variable:
+    """For each line of 0 and 1, the places of the ones and then those of the zeros."""
+    count = marks.shape[1]
+    order: Variable = F.sort(subtract(positions(count), multiply(marks, size_as_value(count))), only_index=True)
+    return order
+
+
+def _best(scores: Variable, is_valid: Variable, count: Dim) -> tuple[Variable, Variable, Variable]:
+    """The `count` highest valid scores of each image, their places, and 0 where it has no more."""
+    best, order = top_k(where(is_valid, scores, -math.inf), count, 1)
+    return best, order, best > -math.inf
+
+
+def _grid(height: Dim, width: Dim, steps: Sequence[Variable], offsets: Sequence[float]) -> Variable:
+    """(pixels, 1, 4): the place of each pixel as (x, y, x, y). `steps` and `offsets` are for y and then x."""
+    y, x = (multiply(positions(n) + offset, step) for n, step, offset in zip((height, width), steps, offsets))
+    places = multiply(along(y, 0, 3), constant([0, 1, 0, 1])) + multiply(along(x, 1, 3), constant([1, 0, 1, 0]))
+    return reshape(places, (height * width, 1, 4))
 
 
 @imports("_contrib_MultiBoxPrior")
@@ -32,16 +102,21 @@ def multibox_prior(
     steps: Floats = (-1, -1),
     offsets: Floats = (0.5, 0.5),
 ) -> Variable:
-    height, width = require_fixed(x.shape[2:])
+    rank("the data", x.shape, 4)
+    entries(2, steps=steps, offsets=offsets)
+    height, width = (size_as_value(size) for size in x.shape[2:])
     roots = [math.sqrt(ratio) for ratio in ratios]
     pairs = [(size, roots[0]) for size in sizes] + [(sizes[0], root) for root in roots[1:]]
-    check_table_size(4 * height * width * len(pairs))
-    halves = np.array([(size * height / width * root, size / root) for size, root in pairs]) / 2
-    axes = zip((height, width), offsets, steps, strict=True)
-    rows, columns = ((np.arange(size) + offset) * (step if step > 0 else 1 / size) for size, offset, step in axes)
-    centres = np.stack(np.meshgrid(columns, rows), axis=-1).reshape(-1, 1, 2)
-    boxes = np.concatenate([centres - halves, centres + halves], axis=-1).reshape(1, -1, 4)
-    return constant(boxes.clip(0, 1) if clip else boxes)
+    across = constant([np.array([-1, 0, 1, 0]) * size * root / 2 for size, root in pairs])
+    down = constant([np.array([0, -1, 0, 1]) * size / root / 2 for size, root in pairs])
+    strides = [constant(step) for step in steps] if min(steps) > 0 else [1 / height, 1 / width]
+    boxes = add(_grid(x.shape[2], x.shape[3], strides, offsets), multiply(across, divide(height, width)) + down)
+    boxes = reshape(boxes, (1, size_of(boxes.shape[:2]), 4))
+    return cast(_clipped_to_image(boxes) if clip else boxes, x.dtype)
+
+
+def _clipped_to_image(boxes: Variable) -> Variable:
+    return clip(boxes, 0, 1)
 
 
 @imports("_contrib_box_decode")
@@ -56,54 +131,35 @@ def box_decode(
     clip: float = -1,
     format: str = "center",
 ) -> Variable:
-    one_of("format", format, "corner", "center")
-    centre, size = split(anchors[:1], 2, [2, 2])
-    if format == "corner":
-        centre, size = (centre + size) * 0.5, size - centre
-    shift, growth = split(multiply(x, constant([std0, std1, std2, std3])), 2, [2, 2])
-    centre = shift * size + centre
-    half = F.exp(F.minimum_scalar(growth, clip) if clip > 0 else growth) * size * 0.5
-    return concatenate([centre - half, centre + half], 2)
+    one_of("format", format, *_FORMATS)
+    anchors = reshape(anchors, (1, size_of(anchors.shape[:-1]), 4))
+    if anchors.shape[1] != x.shape[1]:  # MXNet reads as many as it needs
+        anchors = slice_axis(anchors, 1, 0, x.shape[1])
+    centres, sizes = _centres_and_sizes(anchors) if format == "corner" else _halves(anchors)
+    return _decoded(x, centres, sizes, (std0, std1, std2, std3), clip)
 
 
-@imports("_contrib_ROIAlign", limit="not position-sensitive")
-def roi_align(
-    x: Variable,
-    rois: Variable,
-    *,
-    pooled_size: Ints,
-    spatial_scale: float,
-    sample_ratio: int = -1,
-    position_sensitive: bool = False,
-    aligned: bool = False,
-) -> Variable:
-    one_of("position_sensitive", position_sensitive, False)
-    return images.roi_align(x, rois, pooled_size, spatial_scale, sample_ratio, half_pixel=aligned)
+@imports("_contrib_box_encode")
+def box_encode(
+    samples: Variable, matches: Variable, anchors: Variable, targets: Variable, means: Variable, stds: Variable
+) -> tuple[Variable, Variable]:
+    matched = _rows_at(targets, F.relu(truncate(matches)))  # an anchor with no match has -1
+    (centres, sizes), (wanted_centres, wanted_sizes) = _centres_and_sizes(anchors), _centres_and_sizes(matched)
+    deltas = concatenate([(wanted_centres - centres) / sizes, F.log(wanted_sizes / sizes)], -1)
+    is_positive = expand(unsqueeze(samples > 0.5, [2]), anchors.shape)
+    return where(is_positive, divide(subtract(deltas, means), stds), 0), is_positive
 
 
-@imports("ROIPooling", limit="regions x channels x height x width x bins is at most 2^28")
-def roi_pooling(x: Variable, rois: Variable, *, pooled_size: Ints, spatial_scale: float) -> Variable:
-    image, left, top, right, bottom = split(rois, 1, [1] * 5)
-    regions = F.gather(x, squeeze(F.maximum_scalar(image, 0), [1]), 0)
-    if int(regions.size) * max(pooled_size) > _MOST_MASKED_VALUES:
-        raise UnsupportedError(f"nnabla has no such function, and masking {regions.shape} values would be too slow")
-    for axis, bounds, bins in zip((2, 3), ((top, bottom), (left, right)), pooled_size, strict=True):
-        first, last = (F.round(bound * spatial_scale) for bound in bounds)
-        inside = _bins(first, last, bins, int(x.shape[axis]))
-        mask = unsqueeze(inside, [1, 4] if axis == 2 else [1, 2])
-        regions = largest(where(mask, unsqueeze(regions, [axis]), constant(LOWEST)), [axis + 1], keepdims=False)
-    return where(multiply(regions > LOWEST, along(image >= 0, 0, 4)), regions, constant(0))
+@imports("_contrib_box_iou")
+def box_iou(a: Variable, b: Variable, *, format: str = "corner") -> Variable:
+    a, b = _corners(a, format), _corners(b, format)
+    shared, union = shared_and_union(
+        reshape(a, (size_of(a.shape[:-1]), 1, 4)), reshape(b, (1, size_of(b.shape[:-1]), 4))
+    )
+    return reshape(where(shared > 0, shared / union, 0), (*a.shape[:-1], *b.shape[:-1]))
 
 
-def _bins(first: Variable, last: Variable, bins: int, size: int) -> Variable:
-    """(regions, bins, size): whether each position on an axis lies in each bin."""
-    edges = multiply(divide(F.maximum_scalar(last - first + 1, 1), constant(bins)), positions(bins + 1))
-    starts, stops = add(F.floor(edges[:, :-1]), first), add(F.ceil(edges[:, 1:]), first)
-    at = positions(size)
-    return greater_equal(at, unsqueeze(starts, [2])) * less(at, unsqueeze(stops, [2]))
-
-
-@imports("_contrib_box_nms", limit=f"topk is at most {_MOST_BOXES:,}, and both formats are the same")
+@imports("_contrib_box_nms", limit="overlap_thresh is not negative")
 def box_nms(
     x: Variable,
     *,
@@ -118,45 +174,147 @@ def box_nms(
     in_format: str = "corner",
     out_format: str = "corner",
 ) -> Variable:
-    one_of("in_format", in_format, "corner", "center")
-    one_of("out_format", out_format, in_format)
-    rows = reshape(x, (-1, *x.shape[-2:]))
-    total = int(rows.shape[1])
-    count = min(topk, total) if topk > 0 else total
+    one_of("in_format", in_format, *_FORMATS)
+    one_of("out_format", out_format, *_FORMATS)
+    least_rank("the data", x.shape, 2)
+    at_least(0, coord_start=coord_start, score_index=score_index)
     if topk == 0:
-        raise UnsupportedError("topk=0 is not supported")
-    if count > _MOST_BOXES:
-        raise UnsupportedError(f"it compares {count:,} boxes, and netfmt spells out at most {_MOST_BOXES:,}")
-    valid = rows[..., score_index] > valid_thresh
+        return x
+    if overlap_thresh < 0:
+        raise UnsupportedError(f"overlap_thresh={overlap_thresh} would suppress boxes that do not even touch")
+    total, columns = x.shape[-2:]
+    rows = cast(reshape(x, (size_of(x.shape[:-2]), total, columns)), FLOAT32)
+    scores = rows[..., score_index]
+    is_valid = scores > valid_thresh
     if id_index >= 0:
-        valid *= F.not_equal_scalar(truncate(rows[..., id_index]), background_id)
-    scores, order = top_k(where(valid, rows[..., score_index], constant(LOWEST)), count, 1)
-    best = F.gather(rows, order, 1, batch_dims=1)
-    clashes = _overlaps(best[..., coord_start : coord_start + 4], in_format) > overlap_thresh
-    if id_index >= 0 and not force_suppress:
-        classes = truncate(best[..., id_index])
-        clashes *= F.equal(unsqueeze(classes, [1]), unsqueeze(classes, [2]))
-    kept = _survivors(scores > LOWEST, clashes)
-    kept_first = F.sort(add((1 - kept) * count, positions(count)), only_index=True)
-    packed = F.gather(where(unsqueeze(kept, [2]), best, constant(-1)), kept_first, 1, batch_dims=1)
-    return reshape(pad(packed, [(0, total - count), (0, 0)], value=-1), x.shape)
+        is_valid *= F.not_equal_scalar(rows[..., id_index], background_id)
+    count = minimum(topk, total) if topk > 0 else total
+    _, order, alive = _best(scores, is_valid, count)
+    best = _rows_at(rows, order)
+    before, boxes, after = split(best, 2, [coord_start, 4, columns - coord_start - 4])
+    classes = truncate(best[..., id_index]) if id_index >= 0 and not force_suppress else None
+    kept = survivors(_corners(boxes, in_format), alive, classes, overlap_thresh)
+    if in_format != out_format:  # MXNet takes any box whose first number is negative for padding
+        changed = _corners(boxes, in_format) if in_format == "center" else concatenate(_centres_and_sizes(boxes), 2)
+        best = concatenate([before, where(boxes[..., :1] < 0, boxes, changed), after], 2)
+    packed = _rows_at(where(unsqueeze(kept, [2]), best, -1), _marked_first(kept))
+    return cast(reshape(_padded(packed, total), x.shape), x.dtype)
 
 
-def _overlaps(boxes: Variable, box_format: str) -> Variable:
-    """(batch, boxes, boxes): the intersection over the union of each pair."""
-    low, high = split(boxes, 2, [2, 2])
-    if box_format == "center":
-        low, high = low - high * 0.5, low + high * 0.5
-    lows, highs = ([unsqueeze(corner, [axis]) for axis in (1, 2)] for corner in (low, high))
-    shared = F.prod(F.relu(F.minimum2(*highs) - F.maximum2(*lows)), -1)
-    areas = F.prod(F.relu(high - low), -1)
-    return shared / (unsqueeze(areas, [1]) + unsqueeze(areas, [2]) - shared)
+def _padded(rows: Variable, total: Dim) -> Variable:
+    return pad(rows, [(0, total - rows.shape[1]), (0, 0)], value=-1)
 
 
-def _survivors(alive: Variable, clashes: Variable) -> Variable:
-    """In order, each box that is still alive ends the later ones that it clashes with."""
-    count = int(alive.shape[1])
-    victims = clashes * constant(np.triu(np.ones((1, count, count)), 1))
-    for box in range(count - 1):
-        alive = alive > victims[:, box] * slice_axis(alive, 1, box, box + 1)
-    return alive
+@imports("_contrib_MultiBoxDetection", ignores="background_id")
+def multibox_detection(
+    probabilities: Variable,
+    deltas: Variable,
+    anchors: Variable,
+    *,
+    clip: bool = True,
+    threshold: float = 0.01,
+    nms_threshold: float = 0.5,
+    force_suppress: bool = False,
+    variances: Floats = (0.1, 0.1, 0.2, 0.2),
+    nms_topk: int = -1,
+) -> Variable:
+    """Rows of (class, score, box). Class 0 is the background, whatever background_id says.
+
+    A row that is dropped keeps its place and its numbers, and gets the class -1.
+    """
+    rank("the probabilities", probabilities.shape, 3)
+    dtype, (batch, _, total) = probabilities.dtype, probabilities.shape
+    expect((1, total, 4), anchors=anchors.shape)
+    expect((batch, 4 * total), deltas=deltas.shape)
+    probabilities, deltas, anchors = (cast(x, FLOAT32) for x in (probabilities[:, 1:], deltas, anchors))
+    boxes = _decoded(reshape(deltas, (batch, total, 4)), *_centres_and_sizes(anchors), variances)
+    boxes = _clipped_to_image(boxes) if clip else boxes
+    scores = largest(probabilities, [1], keepdims=False)
+    is_valid = scores >= threshold if threshold > -1 else scores > -1
+    rows = where(unsqueeze(is_valid, [2]), concatenate([unsqueeze(scores, [2]), boxes], 2), -1)
+    suppresses = 0 < nms_threshold <= 1
+    count = minimum(nms_topk, total) if suppresses and nms_topk > 0 else total
+    if suppresses:
+        _, order, kept = _best(scores, is_valid, count)
+    else:
+        order = _marked_first(is_valid)
+        kept = take_along(is_valid, order, 1)
+    best = _rows_at(rows, order)
+    classes = cast(argmax(F.gather(probabilities, order, 2, batch_dims=1), 1, False), FLOAT32, lossless=True)
+    if suppresses:  # an overlap that equals the threshold is too much here
+        just_below = float(np.nextafter(np.float32(nms_threshold), np.float32(0)))
+        kept = survivors(best[..., 1:], kept, None if force_suppress else classes, just_below)
+    result = concatenate([unsqueeze(where(kept, classes, -1), [2]), best], 2)
+    if count != total:  # what the sort leaves of the valid rows, in the order of the anchors
+        left_over = _rows_at(rows, slice_axis(_marked_first(is_valid), 1, count, None))
+        result = concatenate([result, pad(left_over, [(1, 0)], value=-1)], 1)
+    return cast(reshape(result, (batch, total, 6)), dtype)
+
+
+def _base_anchors(stride: int, scales: Floats, ratios: Floats) -> Variable:
+    """The anchors of the first pixel, with both of their ends inside."""
+    anchors = []
+    for ratio in map(np.float32, ratios):
+        width = np.floor(np.sqrt(np.floor(np.float32(stride * stride) / ratio)) + np.float32(0.5))
+        sides = np.array([width, np.floor(width * ratio + np.float32(0.5))])
+        anchors += [np.concatenate([stride - sides * scale, stride + sides * scale - 2]) / 2 for scale in scales]
+    return constant(anchors)
+
+
+@imports("_contrib_Proposal", "_contrib_MultiProposal")
+def proposal(
+    probabilities: Variable,
+    deltas: Variable,
+    image_info: Variable,
+    *,
+    rpn_pre_nms_top_n: int = 6000,
+    rpn_post_nms_top_n: int = 300,
+    threshold: float = 0.7,
+    rpn_min_size: int = 16,
+    scales: Floats = (4, 8, 16, 32),
+    ratios: Floats = (0.5, 1, 2),
+    feature_stride: int = 16,
+    output_score: bool = False,
+    iou_loss: bool = False,
+) -> list[Variable]:
+    """Regions and their scores. A row of `image_info` is (height, width, scale), and a box holds its last pixel."""
+    rank("the probabilities", probabilities.shape, 4)
+    at_least(1, feature_stride=feature_stride, rpn_post_nms_top_n=rpn_post_nms_top_n)
+    if min(ratios) <= 0:
+        raise ShapeError(f"ratios must be positive, not {ratios}")
+    (batch, channels, height, width), kinds = probabilities.shape, len(scales) * len(ratios)
+    agree("the channels of the probabilities and twice the anchors", channels, 2 * kinds)
+    expect((batch, 4 * kinds, height, width), deltas=deltas.shape)
+    expect((batch, 3), im_info=image_info.shape)
+    total = height * width * kinds
+    grid = _grid(height, width, [constant(feature_stride)] * 2, (0, 0))
+    anchors = reshape(add(grid, _base_anchors(feature_stride, scales, ratios)), (1, total, 4))
+    deltas = reshape(move_axis(deltas, 1, -1), (batch, total, 4))
+    if iou_loss:
+        low, high = _halves(anchors + deltas)
+    else:
+        centres, sizes = _centres_and_sizes(anchors)
+        low, high = _halves(_decoded(deltas, centres, sizes + 1, (1, 1, 1, 1)))
+        low, high = low + 0.5, high - 0.5
+    image_height, image_width, scale = split(unsqueeze(image_info, [1]), 2, [1, 1, 1])
+    last_pixel = concatenate([image_width, image_height], 2) - 1
+    low, high = (F.relu(F.minimum2(corner, last_pixel)) for corner in (low, high))
+
+    # Small boxes and those of the padding stay in the race, with a score of -1. The small ones also grow.
+    least = scale * rpn_min_size
+    is_small = F.logical_or(*split(F.less(high - low + 1, least), 2, [1, 1]))
+    growth = is_small * (least * 0.5)
+    boxes = concatenate([low - growth, high + growth], 2)
+    rows, columns = (F.floor(divide(side, constant(feature_stride))) for side in (image_height, image_width))
+    is_inside = less(positions_along(height, 1, 3), rows) * less(positions_along(width, 2, 3), columns)
+    scores = where(unsqueeze(is_inside, [3]), move_axis(probabilities[:, kinds:], 1, -1), -1)
+    scores = where(reshape(is_small, (batch, total)), -1, reshape(scores, (batch, total)))
+
+    scores, order = top_k(scores, minimum(rpn_pre_nms_top_n, total) if rpn_pre_nms_top_n > 0 else total, 1)
+    boxes = _rows_at(boxes, order)
+    kept = survivors(add(boxes, constant([0, 0, 1, 1])), full(order.shape, 1), None, threshold, rpn_post_nms_top_n)
+    slots, found = positions_along(rpn_post_nms_top_n, 1, 2), F.sum(kept, 1, keepdims=True)
+    chosen = take_along(_marked_first(kept), slots - F.floor(slots / found) * found, 1)  # too few are repeated
+    images = expand(positions_along(batch, 0, 3), (batch, rpn_post_nms_top_n, 1))
+    results = [concatenate([images, _rows_at(boxes, chosen)], 2), unsqueeze(take_along(scores, chosen, 1), [2])]
+    return [reshape(y, (batch * rpn_post_nms_top_n, y.shape[2])) for y in results[: 1 + output_score]]

@@ -1,10 +1,64 @@
-"""Non-maximum suppression."""
+"""Non-maximum suppression, and pooling over regions."""
 
 import numpy as np
 
 from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.exporting.steps import cut, filled, positions
 from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
+from netfmt.graph.dims import Dim
+
+Sizes = tuple[int, ...]
+
+
+@exports("Survivors")
+def survivors(
+    op: OnnxWriter, boxes: Value, alive: Value, classes: Value | None, *, iou_threshold: float, most: Dim
+) -> Value:
+    """The scores that ONNX gets are ranks, so no two tie. Each class that is present gets its own line of them."""
+    shape, count = alive.shape, alive.shape[1]
+    low, high = (cut(op, boxes.astype(np.float32), 2, start, start + 2) for start in (0, 2))
+    corners = op.Concat(low, op.Max(low, high), axis=2)  # ONNX would turn an inverted box around
+    marks = alive.astype(np.float32)
+    ranks = op.Unsqueeze(marks * op.Range(op.constant(count), 0, -1).astype(np.float32), axes=[1])
+    if classes:  # counted from each image's first, because R-CNNs pass each class as an image of its own
+        labels = op.Unsqueeze(op.Where(alive.astype(bool), classes - cut(op, classes, 1, 0, 1), 0), axes=[1])
+        labels = labels.astype(np.int64)
+        ranks = op.Where(op.Equal(labels, op.Reshape(op.Unique(labels), [-1, 1])), ranks, 0)
+    kept = op.NonMaxSuppression(corners, ranks, [most], [_overlap_limit(iou_threshold)], [0.5])
+    places = op.Gather(kept, [0, 2], axis=1)
+    return op.ScatterND(filled(op, shape, 0), places, op.GatherND(marks, places))
+
+
+@exports("RoiPool")
+def roi_pool(op: OnnxWriter, x: Value, regions: Value, *, size: Sizes, scale: float) -> Value:
+    return op.MaxRoiPool(
+        x.astype(np.float32), regions.astype(np.float32), pooled_shape=size, spatial_scale=float(scale)
+    )
+
+
+@exports("RoiAlign", limit="needs opset 16; each box must end after it starts")
+def roi_align(
+    op: OnnxWriter, x: Value, boxes: Value, *, output_size: Sizes, spatial_scale: tuple[float, ...], sampling_ratio: int
+) -> Value:
+    corners = cut(op, boxes, 1, 1) * (spatial_scale[::-1] * 2)
+    return _roi_align(op, x, boxes, corners, output_size, sampling_ratio, coordinate_transformation_mode="half_pixel")
+
+
+@exports("UnalignedRoiAlign")
+def unaligned_roi_align(
+    op: OnnxWriter, x: Value, regions: Value, *, size: Sizes, scale: float, sampling_ratio: int
+) -> Value:
+    """Before opset 16, this is the only kind."""
+    mode = {"coordinate_transformation_mode": "output_half_pixel"} if op.opset >= 16 else {}
+    return _roi_align(op, x, regions, cut(op, regions, 1, 1), size, sampling_ratio, spatial_scale=float(scale), **mode)
+
+
+def _roi_align(
+    op: OnnxWriter, x: Value, regions: Value, corners: Value, size: Sizes, ratio: int, **attributes: object
+) -> Value:
+    images = op.Gather(regions, 0, axis=1).astype(np.int64)
+    geometry = {"output_height": size[0], "output_width": size[1], "sampling_ratio": max(ratio, 0)}
+    return op.RoiAlign(x, corners.astype(x.dtype), images, **geometry, **attributes)
 
 
 @exports("ONNXNonMaxSuppression", limit="`iou_threshold` must not be negative; equal scores may change places")
