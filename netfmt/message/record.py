@@ -67,9 +67,9 @@ def _record(program: Program) -> Recording:
     return Recording(network, parameters)
 
 
-def inference_model(program: Program) -> Model:
-    """A model of one network, with an executor that runs it."""
-    network, parameters = _record(_with_all_inputs_used(_without_scalar_constants(storable(program))))
+def inference_model(program: Program, is_foreign: bool = False) -> Model:
+    """A model of one network, with an executor that runs it. A foreign program is adapted to nnabla's ways."""
+    network, parameters = _record(_with_all_inputs_used(_without_scalar_constants(storable(program, is_foreign))))
     model = Model(parameters=parameters, metadata=program.metadata)
     model.proto.network.append(network)
     executor = model.proto.executor.add(name="runtime", network_name=network.name)
@@ -87,7 +87,7 @@ def loaded_model(program: Program) -> Model:
     """`inference_model` for `load`, which has to refuse what nnabla's message cannot hold, though others may."""
     advice = ". That is a limit of nnabla, whose message `load` gives. `convert` reaches other formats without it"
     with rewording(lambda message: message + advice, UnsupportedError, UsageError):
-        return inference_model(program)
+        return inference_model(program, is_foreign=True)
 
 
 def _without_scalar_constants(program: Program) -> Program:

@@ -31,15 +31,16 @@ from netfmt.graph.operators import OPERATORS
 from netfmt.graph.program import Program, rewrite
 from netfmt.graph.shapes.checks import replaced
 from netfmt.graph.variable import Call, Variable, apply
+from netfmt.message.adapting import adapt_to_nnabla
 from netfmt.message.float32 import lower_to_float32
 
 
-def storable(program: Program) -> Program:
+def storable(program: Program, is_foreign: bool = False) -> Program:
     """An equal program that can be written. Where the batch cannot stay free, it is fixed, with a warning."""
-    return written_with_sizes_free(program, _storable)
+    return written_with_sizes_free(program, lambda sized: _storable(sized, is_foreign))
 
 
-def _storable(program: Program) -> Program:
+def _storable(program: Program, is_foreign: bool) -> Program:
     for name, x in program.inputs.items():
         if not is_fixed(dim for dim in x.shape if dim != BATCH):
             raise SymbolicError(f'nnabla keeps only the batch free, but input "{name}" has shape {x.shape}', x.shape)
@@ -49,7 +50,24 @@ def _storable(program: Program) -> Program:
         if call.type in OPERATORS:
             refusals.add(call.type, call.name or call.outputs[0].name, refusal(call) or "nnabla has nothing like it")
     refusals.raise_any("convert to nnabla")
-    return rewrite(rewrite(program, _batch_as_an_axis), _storable_call)
+    program = rewrite(program, _batch_as_an_axis)
+    return rewrite(adapt_to_nnabla(_count_batch_from_input(program)) if is_foreign else program, _storable_call)
+
+
+def _count_batch_from_input(program: Program) -> Program:
+    """NnpLoader overwrites a leading -1 with the first batch size that it is asked for. A count would stay at that."""
+    x = next((x for x in program.inputs.values() if x.shape.count(BATCH) == 1 and 0 not in x.shape), None)
+    if x is None:
+        return program
+    corner = x[tuple(slice(None) if dim == BATCH else slice(1) for dim in x.shape)] if x.ndim > 1 else x
+    others = [axis for axis, dim in enumerate(x.shape) if dim != BATCH]
+    zeros = F.reset_nan((F.sum(corner, others) if others else corner) * 0, 0)
+
+    def replace(call: Call, inputs: list[Variable | None]) -> Sequence[Variable] | None:
+        is_count = call.type == "Constant" and call.arguments["shape"] == (BATCH,)
+        return [F.unlink(zeros) + call.arguments["val"]] if is_count else None
+
+    return rewrite(program, replace)
 
 
 def _batch_as_an_axis(call: Call, inputs: list[Variable | None]) -> Sequence[Variable] | None:

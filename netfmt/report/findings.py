@@ -7,7 +7,7 @@ from typing import Literal
 from netfmt.errors import listed
 
 Level = Literal["error", "warning", "note"]
-Check = Literal["checksum", "graph", "weights", "values", "config", "solver", "nnabla", "reading"]
+Check = Literal["checksum", "graph", "weights", "values", "config", "solver", "nnabla", "reading", "board"]
 
 _MOST_NAMES = 8
 
