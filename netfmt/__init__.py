@@ -24,8 +24,10 @@ if TYPE_CHECKING:
     from netfmt.builders.layers import Layers
     from netfmt.conversion import convert, convert_folder
     from netfmt.formats.mxnet.merging import merge_checkpoint
+    from netfmt.formats.mxnet.plugins import mxnet_operator
     from netfmt.graph.variable import Variable
     from netfmt.model.model import Model, SolverState
+    from netfmt.network import freeze, get_network
     from netfmt.runtime import run
 
 __version__ = "1.0.0"
@@ -51,10 +53,13 @@ __all__ = [
     "convert",
     "convert_folder",
     "create_proto",
+    "freeze",
     "functions",
+    "get_network",
     "initializer",
     "load",
     "merge_checkpoint",
+    "mxnet_operator",
     "report",
     "run",
     "save",
@@ -71,8 +76,11 @@ _HOMES = {
     "convert": "conversion",
     "convert_folder": "conversion",
     "create_proto": "builders.contents",
+    "freeze": "network",
+    "get_network": "network",
     "load": "api",
     "merge_checkpoint": "formats.mxnet.merging",
+    "mxnet_operator": "formats.mxnet.plugins",
     "run": "runtime",
     "save": "api",
 }

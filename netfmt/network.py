@@ -35,7 +35,7 @@ _WEIGHTS: WeakKeyDictionary[Model, dict[str, Variable]] = WeakKeyDictionary()
 
 @dataclasses.dataclass(frozen=True)
 class Network:
-    """Variables by name. `variables` has the inputs, the weights and every result, and `parameters` only the weights."""
+    """Variables by name. `variables` has the inputs, the weights and every result. `parameters` has the weights."""
 
     name: str
     inputs: dict[str, Variable]
@@ -119,7 +119,8 @@ def freeze(model: Model, *patterns: str) -> list[str]:
 def _weight(model: Model, name: str) -> Variable:
     known, values = _WEIGHTS.setdefault(model, {}), model.parameters[name]
     if name not in known or stored_tensor(known[name]) is not values:
-        known[name] = Parameter.from_numpy_array(values, name not in model.parameters.frozen, name=name)
+        weight = known[name] = Parameter(values.shape, name not in model.parameters.frozen, name=name)
+        weight._tensor, weight.initializer = values, None
     return known[name]
 
 

@@ -10,7 +10,8 @@ from netfmt.errors import GraphError, UsageError, listed, warn
 from netfmt.graph.dims import follows_batch, is_fixed
 from netfmt.graph.names import UniqueNames
 from netfmt.graph.program import Program, calls_behind, fix_batch, rewrite
-from netfmt.graph.variable import Variable, apply, producer, stored_tensor
+from netfmt.graph.variable import Variable, apply, placeholder, producer, stored_tensor
+from netfmt.message.float32 import dtypes_at_ends
 from netfmt.message.record import record
 from netfmt.model.model import Model
 from netfmt.schema import messages as pb
@@ -45,6 +46,7 @@ def network(
         program = _program(name, outputs, {} if names is None else names, holder)
         program.batch_size = int(batch_size or _default_batch_size(program))
         message = record(_with_batch(program, variable_batch_size)).network
+        holder.dtypes |= dtypes_at_ends(program)
         if initializers is not False:
             _set_initializers(message, holder, {} if initializers is True else mapping_of("initializers", initializers))
     return added(model, "network", message)
@@ -70,7 +72,7 @@ def _program(name: str, outputs: Mapping[str, Variable], names: Mapping[str, Var
     twins = {key: Variable.from_numpy_array(model.parameters.lazy(key), name=key) for key in stored.values()}
     unique = UniqueNames([*names, *outputs, *twins])
     inputs = {leaf_names.get(x) or unique.claim(x.name or f"@{name}/input"): x for x in fed}
-    copies = {x: twins[key] for x, key in stored.items()} | {x: Variable(x.shape) for x in fed}
+    copies = {x: twins[key] for x, key in stored.items()} | {x: placeholder(x.shape, x.dtype) for x in fed}
     marked = {labels[y]: y for call in calls for y in call.outputs if y in labels}
     program = Program(inputs, {**outputs, **marked}, name)
     return rewrite(program, lambda call, new: apply(call.type, new, call.arguments, call.name), copies)

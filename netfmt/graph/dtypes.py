@@ -63,6 +63,11 @@ def is_wide_integer(dtype: DType) -> bool:
     return is_integer(dtype) and dtype.itemsize > 2
 
 
+def is_exact_cast(source: DType, target: DType) -> bool:
+    """NumPy also calls int64 to float64 safe, though that rounds."""
+    return bool(np.can_cast(source, target)) and (target.kind != "f" or target.itemsize > source.itemsize)
+
+
 def holds(dtype: DType, number: float) -> bool:
     """Whether an integer type or bool has that value. Any float type is taken to."""
     if dtype.kind == "f":

@@ -17,13 +17,17 @@ Replacement = Callable[[Call, list[Variable | None]], Sequence[Variable] | None]
 
 @dataclass
 class Program:
-    """Named inputs and outputs. `batch_size` is the size that a free batch takes where a number is needed."""
+    """Named inputs and outputs. `batch_size` is the size that a free batch takes where a number is needed.
+
+    `size_names` has what the source calls a free size, where that is not the name of its symbol.
+    """
 
     inputs: dict[str, Variable]
     outputs: dict[str, Variable]
     name: str = "main"
     batch_size: int = 1
     metadata: dict[str, str] = field(default_factory=dict)
+    size_names: dict[Symbolic, str] = field(default_factory=dict)
 
     @cached_property
     def calls(self) -> list[Call]:

@@ -235,7 +235,9 @@ def cast(x: Variable, dtype: DTypeLike, lossless: bool = False) -> Variable:
     if x.dtype == dtype:
         return x
     is_predicate = x._call is not None and x._call.type in dtypes.PREDICATES
-    return apply("Cast", [x], {"dtype": dtype, "lossless": lossless or is_predicate or np.can_cast(x.dtype, dtype)})[0]
+    return apply(
+        "Cast", [x], {"dtype": dtype, "lossless": lossless or is_predicate or dtypes.is_exact_cast(x.dtype, dtype)}
+    )[0]
 
 
 def apply(

@@ -23,8 +23,8 @@ def selected(model: Model, selection: Selection) -> Model:
     """A copy of the model with only what `selection` asks for."""
     if selection.inputs or selection.outputs or selection.input_shapes:
         cut = inference_model(trace(model, dataclasses.replace(selection, batch_size=None)))
-        if model.proto.optimizer or model.proto.monitor or model.solver_states:
-            warn("a network that is cut or reshaped is for inference only, so the training set-up is dropped")
+        is_picked = selection.executor is not None or selection.network is not None
+        _carry_training(model, cut, not is_picked, keeps_inputs=not (selection.inputs or selection.input_shapes))
         cut.metadata, cut.members = model.metadata, model.members
         return selected(cut, Selection(batch_size=selection.batch_size))
     model = model.copy()
@@ -49,6 +49,71 @@ def selected(model: Model, selection: Selection) -> Model:
             model.parameters.absorb(Tensors(drawn_values(flat, missing)))
         require_weights(model, "They have no initializer either")
     return model
+
+
+def _carry_training(model: Model, cut: Model, is_wanted: bool, keeps_inputs: bool) -> None:
+    """What still applies to a cut model: the users of other networks, and those whose losses it still computes."""
+    name, kept = cut.proto.network[0].name, {variable.name for variable in cut.proto.network[0].variable}
+    flat = unroll(next(network for network in model.proto.network if network.name == name))
+    dropped = []
+    for section, watched in (("optimizer", "loss_variable"), ("monitor", "monitor_variable")):
+        for user in getattr(model.proto, section):
+            still_computes = keeps_inputs and all(entry.variable_name in kept for entry in getattr(user, watched))
+            if not is_wanted or (user.network_name == name and not still_computes):
+                dropped.append(user.name)
+                continue
+            copy = getattr(cut.proto, section).add()
+            copy.CopyFrom(user)
+            if user.network_name == name:
+                _keep(copy.data_variable, lambda entry: entry.variable_name in kept)
+                copy.ClearField("generator_variable")  # they are functions now
+            if user.network_name == name and section == "optimizer":
+                rates = {entry.variable_name: entry.learning_rate_multiplier for entry in user.parameter_variable}
+                copy.ClearField("parameter_variable")
+                for weight in cut.parameters.keys() & flat.variables.keys():
+                    rate = rates.get(weight, rates.get(flat.variables[weight].name, 0))
+                    copy.parameter_variable.add(variable_name=weight, learning_rate_multiplier=rate)
+                copy.parameter_variable.sort(key=lambda entry: entry.variable_name)
+    users: list[pb.Optimizer | pb.Monitor] = [*cut.proto.optimizer, *cut.proto.monitor]
+    needed = {user.network_name for user in users} - {name}
+    cut.proto.network.extend(network for network in model.proto.network if network.name in needed)
+    datasets = {dataset for user in users for dataset in user.dataset_name}
+    cut.proto.dataset.extend(dataset for dataset in model.proto.dataset if dataset.name in datasets)
+    for config in ("global_config", "training_config"):
+        if users and model.proto.HasField(config):
+            getattr(cut.proto, config).CopyFrom(getattr(model.proto, config))
+    for weight, tensor in model.parameters.lazy_items() if needed else ():
+        if weight not in cut.parameters:
+            cut.parameters[weight] = tensor
+            cut.parameters.frozen |= {weight} & model.parameters.frozen
+    for optimizer in cut.proto.optimizer:
+        if states := model.solver_states.get(optimizer.name):
+            cut.solver_states[optimizer.name] = {key: state for key, state in states.items() if key in cut.parameters}
+    if dropped := list(dict.fromkeys([*dropped, *model.solver_states.keys() - cut.solver_states.keys()])):
+        warn(f"the cut network has no use for {listed(dropped)}, so that training set-up is dropped")
+
+
+def freeze_weights(model: Model, names: Collection[str]) -> None:
+    """In the optimizers too, where a rate of 0 stops nnabla's trainer. That rejects any state of such a weight."""
+    flats = {network.name: unroll(network) for network in model.proto.network}
+    stopped = []
+    for optimizer in model.proto.optimizer:
+        # An entry for a loop's weights names them all.
+        members: dict[str, set[str]] = {}
+        if flat := flats.get(optimizer.network_name):
+            for name, variable in flat.variables.items():
+                members.setdefault(variable.name, set()).add(stored_name(flat, name, model.parameters) or name)
+        for entry in optimizer.parameter_variable:
+            weights = members.get(entry.variable_name, {entry.variable_name})
+            if weights.issubset(names):
+                stopped.append(entry)
+            elif not weights.isdisjoint(names):
+                raise UsageError(f'optimizer "{optimizer.name}" has one rate for {listed(sorted(weights))}')
+    for entry in stopped:
+        entry.learning_rate_multiplier = 0
+    model.parameters.frozen.update(names)
+    for name, states in model.solver_states.items():
+        model.solver_states[name] = {key: state for key, state in states.items() if key not in names}
 
 
 def deployed(model: Model) -> Model:

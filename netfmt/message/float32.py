@@ -56,7 +56,7 @@ def with_typed_ends(program: Program, dtypes: dict[str, str]) -> Program:
         return program
     known = {name: _numeric(name, dtype) for name, dtype in dtypes.items()}
     inputs = {name: placeholder(x.shape, known.get(name, x.dtype), x.name) for name, x in program.inputs.items()}
-    floats = {x: cast(inputs[name], FLOAT32) for name, x in program.inputs.items()}
+    floats = {x: cast(inputs[name], FLOAT32, lossless=True) for name, x in program.inputs.items()}
     typed = swap(program, floats)
     typed.inputs = inputs
     typed.outputs = {name: cast(y, known.get(name, y.dtype), lossless=True) for name, y in typed.outputs.items()}

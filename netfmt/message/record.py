@@ -1,6 +1,7 @@
 """From a Program to the messages that store it."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from netfmt.errors import UnsupportedError, UsageError, rewording
@@ -26,7 +27,7 @@ def record(program: Program) -> Recording:
     return _record(storable(program))
 
 
-def _record(program: Program) -> Recording:
+def _record(program: Program, spell: Callable[[str], str] = str) -> Recording:
     program = _with_own_outputs(program)
     names = {variable: name for name, variable in (*program.inputs.items(), *program.outputs.items())}
     parameters = Tensors()
@@ -35,7 +36,7 @@ def _record(program: Program) -> Recording:
     for variable in sorted(program.parameters, key=lambda variable: not variable.name):
         # An output called "fc" rules out a parameter of that name, but not the scope of "fc/W".
         while variable not in names or names[variable] in taken:
-            names[variable] = parameter_names.claim(variable.name or f"@{program.name}/constant")
+            names[variable] = parameter_names.claim(spell(variable.name) or f"@{program.name}/constant")
     for variable in program.parameters:
         tensor = stored_tensor(variable)
         assert tensor is not None
@@ -49,7 +50,7 @@ def _record(program: Program) -> Recording:
 
     def declare(variable: Variable, fallback: str, computed: bool = False) -> str:
         if variable not in names:
-            names[variable] = variable_names.claim(variable.name or f"@{program.name}/{fallback}")
+            names[variable] = variable_names.claim(spell(variable.name) or f"@{program.name}/{fallback}")
         if variable not in declared:
             declared.add(variable)
             entry = network.variable.add(name=names[variable])
@@ -69,11 +70,12 @@ def _record(program: Program) -> Recording:
 
 def inference_model(program: Program, is_foreign: bool = False) -> Model:
     """A model of one network, with an executor that runs it. A foreign program is adapted to nnabla's ways."""
-    network, parameters = _record(_with_all_inputs_used(_without_scalar_constants(storable(program, is_foreign))))
+    stored = _with_all_inputs_used(_without_scalar_constants(storable(program, is_foreign)))
+    network, parameters = _record(stored, ascii_name if is_foreign else str)
     model = Model(parameters=parameters, metadata=program.metadata)
     model.proto.network.append(network)
     executor = model.proto.executor.add(name="runtime", network_name=network.name)
-    for name in program.inputs:
+    for name in stored.inputs:
         executor.data_variable.add(variable_name=name, data_name=name)
     for name in program.outputs:
         executor.output_variable.add(variable_name=name, data_name=name)
@@ -139,3 +141,8 @@ def _write_arguments(function: "pb.Function", call: Call) -> None:
             continue
         values = [-1 if isinstance(item, Symbolic) else item for item in value]
         (getattr(holder, name).dim if argument.is_shape else getattr(holder, name)).extend(values)
+
+
+def ascii_name(name: str) -> str:
+    """nnabla's NnpLoader fails on any other name."""
+    return name if name.isascii() else name.encode("ascii", "backslashreplace").decode().replace("\\", "")

@@ -5,12 +5,13 @@ Every other dependence on the batch has to be built from those two. Its C++ runt
 Reshapes that leave the batch an axis of its own.
 """
 
+import dataclasses
 from collections.abc import Sequence
 
 from netfmt import functions as F
-from netfmt.errors import Refusals
+from netfmt.errors import Refusals, listed, option, warn
 from netfmt.graph.build.arithmetic import divide
-from netfmt.graph.build.constants import constant, positions
+from netfmt.graph.build.constants import constant, full, positions
 from netfmt.graph.build.layout import along, expand, move_axis, reshape, slice_axis, split, stack
 from netfmt.graph.dims import (
     BATCH,
@@ -19,25 +20,53 @@ from netfmt.graph.dims import (
     Shape,
     Symbolic,
     SymbolicError,
+    depends_on_data,
     follows_batch,
     is_fixed,
     require_fixed,
     size_of,
+    size_text,
+    symbols_in,
 )
 from netfmt.graph.free_sizes import written_with_sizes_free
 from netfmt.graph.lowering import refusal
 from netfmt.graph.lowering.operators import count_up
 from netfmt.graph.operators import OPERATORS
-from netfmt.graph.program import Program, rewrite
+from netfmt.graph.program import Program, fix_sizes, rewrite, swap
 from netfmt.graph.shapes.checks import replaced
 from netfmt.graph.variable import Call, Variable, apply
 from netfmt.message.adapting import adapt_to_nnabla
 from netfmt.message.float32 import lower_to_float32
 
+_DATA_SIZES = "nnabla cannot load a network whose shapes depend on the data"
+
 
 def storable(program: Program, is_foreign: bool = False) -> Program:
     """An equal program that can be written. Where the batch cannot stay free, it is fixed, with a warning."""
+    if is_foreign:
+        program = _with_one_batch(_without_empty_inputs(program))
     return written_with_sizes_free(program, lambda sized: _storable(sized, is_foreign))
+
+
+def _without_empty_inputs(program: Program) -> Program:
+    """nnabla would read a size of 0 as the batch."""
+    empty = {name: x for name, x in program.inputs.items() if 0 in x.shape}
+    if not empty:
+        return program
+    warn(f"an input with no elements is left out: {listed(empty)}")
+    inputs = {name: x for name, x in program.inputs.items() if name not in empty}
+    return swap(dataclasses.replace(program, inputs=inputs), {x: full(x.shape, 0, x.dtype) for x in empty.values()})
+
+
+def _with_one_batch(program: Program) -> Program:
+    """nnabla has one free size. A source may give the first axis of each input a name of its own."""
+    others = {dim for x in program.inputs.values() for dim in x.shape[1:]}
+    leading = [x.shape[0] for x in program.inputs.values() if x.ndim and BATCH not in x.shape]
+    merged = [size for size in symbols_in(leading) if size in leading and size not in others]
+    if len(merged) + program.has_variable_batch > 1:
+        names = listed(map(size_text, merged))
+        warn(f"the sizes {names} all become the batch. {option('input_shapes')} sets them apart")
+    return fix_sizes(program, dict.fromkeys(merged, BATCH))
 
 
 def _storable(program: Program, is_foreign: bool) -> Program:
@@ -49,9 +78,15 @@ def _storable(program: Program, is_foreign: bool) -> Program:
     for call in program.calls:
         if call.type in OPERATORS:
             refusals.add(call.type, call.name or call.outputs[0].name, refusal(call) or "nnabla has nothing like it")
+        elif is_foreign and _makes_data_size(call):
+            refusals.add(call.type, call.name or call.outputs[0].name, _DATA_SIZES)
     refusals.raise_any("convert to nnabla")
     program = rewrite(program, _batch_as_an_axis)
     return rewrite(adapt_to_nnabla(_count_batch_from_input(program)) if is_foreign else program, _storable_call)
+
+
+def _makes_data_size(call: Call) -> bool:
+    return depends_on_data(*call.outputs[0].shape) and not any(depends_on_data(*x.shape) for x in call.present_inputs)
 
 
 def _count_batch_from_input(program: Program) -> Program:

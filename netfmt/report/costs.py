@@ -92,6 +92,7 @@ _RULES: dict[str, dict[str, Rule]] = {
         r"RNN": _stacked_recurrence,
     },
 }
+_RULES["nnb"] = _RULES["nnabla"]  # a board runs nnabla's own functions
 
 
 def multiply_adds(format_name: str, graph: GraphOutline, layer: Layer) -> int | None:

@@ -7,9 +7,9 @@ import subprocess
 from collections.abc import Iterator
 
 from netfmt.errors import FileError, UsageError
-from netfmt.formats.reading import InputShapes
-from netfmt.formats.validation import as_path
+from netfmt.formats.reading import InputShapes, Plugins
 from netfmt.io.files import PathLike, replacing
+from netfmt.io.locations import as_location
 from netfmt.report.diagram import Box, Diagram, diagram_of
 from netfmt.report.subject import Loop, Reportable, Subject
 
@@ -32,6 +32,9 @@ def draw(
     fold: bool = True,
     input_shapes: InputShapes = None,
     epoch: int | None = None,
+    plugin: Plugins = (),
+    pair_by_order: bool = False,
+    encoding: str | None = None,
 ) -> str:
     """Draw a network's layers with their shapes. Returns the Mermaid text for a .mmd file, and otherwise the DOT.
 
@@ -42,12 +45,13 @@ def draw(
         fold: merge the layers of a large network into blocks.
         input_shapes: shapes by input name, where the file leaves them open.
         epoch: which .params file beside an MXNet symbol file to use.
+        plugin, pair_by_order, encoding: as for `netfmt.load`.
     """
-    path = None if destination is None else as_path("the file to draw to", destination)
+    path = None if destination is None else as_location("the file to draw to", destination)
     suffix = ".dot" if path is None else path.suffix.lower()
     if suffix not in _SUFFIXES:
-        raise UsageError(f"{destination}: the name does not say what to draw. End it with: {' '.join(_SUFFIXES)}")
-    subject = Subject.of(source, input_shapes, epoch)
+        raise UsageError(f"{path}: the name does not say what to draw. End it with: {' '.join(_SUFFIXES)}")
+    subject = Subject.of(source, input_shapes, epoch, plugin=plugin, pair_by_order=pair_by_order, encoding=encoding)
     diagram = diagram_of(subject, subject.graph(network), fold)
     text = "\n".join(_mermaid(diagram) if suffix == ".mmd" else _dot(diagram)) + "\n"
     if path is not None:

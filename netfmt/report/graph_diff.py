@@ -15,6 +15,7 @@ from netfmt.report.subject import Subject
 # The names that each format's writers make up for inputs, outputs and constants.
 _GENERATED = {
     "nnabla": r"@.*|[A-Z]\w*_(Input|Output)(_\d+)?",
+    "nnb": r".*",  # the file has no names
     "onnx": r"@.*|onnx::.*|(val_)?\d+|.*_output_\d+",
     "mxnet": r"@.*|.*_output\d*",
 }

@@ -9,10 +9,10 @@ from typing import Any
 
 from netfmt.errors import unknown_name
 from netfmt.formats.layer_names import title_of
-from netfmt.formats.reading import InputShapes
+from netfmt.formats.reading import InputShapes, Plugins
 from netfmt.formats.validation import wrong
 from netfmt.model.outline import GraphOutline, OutlineShape
-from netfmt.model.tensors import array_of
+from netfmt.model.tensors import array_of, stored_form
 from netfmt.report import configs
 from netfmt.report.costs import multiply_adds
 from netfmt.report.subject import Loop, Progress, Reportable, Subject
@@ -98,6 +98,9 @@ def inspect(
     input_shapes: InputShapes = None,
     epoch: int | None = None,
     progress: Progress = None,
+    plugin: Plugins = (),
+    pair_by_order: bool = False,
+    encoding: str | None = None,
 ) -> Summary:
     """Summarise a model. No tensor is read unless `weights` asks for it.
 
@@ -108,8 +111,9 @@ def inspect(
         input_shapes: shapes by input name, where the file leaves them open.
         epoch: which .params file beside an MXNet symbol file to use.
         progress: called with the bytes read so far and the total.
+        plugin, pair_by_order, encoding: as for `netfmt.load`.
     """
-    subject = Subject.of(source, input_shapes, epoch)
+    subject = Subject.of(source, input_shapes, epoch, plugin=plugin, pair_by_order=pair_by_order, encoding=encoding)
     outline, proto = subject.outline, subject.model.proto
     return Summary(
         file=subject.name,
@@ -171,8 +175,9 @@ def _network(subject: Subject, graph: GraphOutline) -> NetworkSummary:
 def _tensors(subject: Subject, weights: bool | str, progress: Progress) -> list[TensorSummary]:
     tensors = subject.outline.tensors
     summaries = [
-        TensorSummary(name, tensor.shape, tensor.dtype.name, tensor.size, tensor.nbytes, name not in tensors.frozen)
+        TensorSummary(name, tensor.shape, dtype, tensor.size, size, name not in tensors.frozen)
         for name, tensor in tensors.lazy_items()
+        for dtype, size in [stored_form(tensor)]
     ]
     if not isinstance(weights, bool | str):
         raise wrong("weights", "True, False, or a pattern for the names", weights)

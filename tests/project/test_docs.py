@@ -6,14 +6,10 @@ import sys
 import pytest
 
 import netfmt
-from tests.support.frameworks import ROOT, Framework
+from tests.support.frameworks import ROOT, Framework, examples
 from tests.support.lenet import lenet
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def examples(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL))
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)

@@ -13,7 +13,7 @@ LAYERS = [
     "gluon",
     "report conversion",
     "checkpoint",
-    "api runtime",
+    "api runtime network",
     "formats",
     "builders solvers initializer",
     "message",

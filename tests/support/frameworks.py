@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import subprocess
 import textwrap
 from pathlib import Path
@@ -33,3 +34,8 @@ class Framework:
         done = subprocess.run([self.python, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, timeout=900)
         assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
         return done.stdout
+
+
+def examples(page):
+    """The Python blocks of a page of the manual, as one script."""
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL))

@@ -21,6 +21,7 @@ from netfmt.graph.lowering import (  # noqa: F401 - importing a family adds its 
     resizing,
     sampling,
     signals,
+    source,
     training_only,
 )
 from netfmt.graph.lowering.layers import CHANNEL_LAST, channel_first

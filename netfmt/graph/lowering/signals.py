@@ -6,6 +6,7 @@ from netfmt import functions as F
 from netfmt.errors import UnsupportedError
 from netfmt.graph.build.constants import check_table_size, constant
 from netfmt.graph.build.layout import move_axis, slice_axis
+from netfmt.graph.dims import Dim
 from netfmt.graph.lowering.registry import decomposes
 from netfmt.graph.variable import Variable
 from netfmt.model.tensors import Array
@@ -57,8 +58,12 @@ def _kernels(window: Array, inverse: bool) -> list[Variable]:
     return [constant(part[:, None]) for part in (waves.real, waves.imag)]
 
 
-def _overlap(window: Array, stride: int, length: int, margin: int) -> Variable:
+def _overlap(window: Array, stride: int, length: Dim, margin: int) -> Variable:
     """The sum of the squared windows that cover each sample, less a margin at both ends."""
+    if not isinstance(length, int):
+        frames = F.constant(1, (1, 1, (length - len(window)) // stride + 1))
+        sums = F.deconvolution(frames, constant(window[None, None] ** 2), stride=(stride,))
+        return slice_axis(sums.reshape((1, sums.shape[2])), 1, margin, -margin or None)
     check_table_size(length)
     covered = np.zeros(length)
     for start in range(0, length - len(window) + 1, stride):
@@ -100,12 +105,12 @@ def istft(
     kernels = _kernels(window, not as_stft_backward)
     real, imaginary = (F.deconvolution(part, kernel, stride=(stride,)) for part, kernel in zip(parts, kernels))
     padded = (real + imaginary).reshape((real.shape[0], real.shape[2]))
-    length = int(padded.shape[1])
-    x = slice_axis(padded, 1, margin, length - margin)
+    length = padded.shape[1]
+    x = slice_axis(padded, 1, margin, -margin or None)
     if not as_stft_backward:
         return x / _overlap(window, stride, length, margin)
     if pad_mode == "reflect" and margin:  # each margin is folded back onto the samples that it mirrors
-        rest = length - 3 * margin - 1
+        rest = int(length) - 3 * margin - 1
         if rest < 0:
             raise UnsupportedError("the signal is shorter than its reflected padding")
         x += F.pad(padded[:, margin - 1 :: -1], (1, rest)) + F.pad(padded[:, : -margin - 1 : -1], (rest, 1))

@@ -2,7 +2,9 @@
 
 from netfmt import functions as F
 from netfmt.errors import UnsupportedError, warn
-from netfmt.graph.build.arithmetic import sum_over
+from netfmt.graph.build.arithmetic import add, sum_over
+from netfmt.graph.build.constants import positions, size_as_value
+from netfmt.graph.build.indexing import take
 from netfmt.graph.build.layout import slice_axis
 from netfmt.graph.dims import Shape
 from netfmt.graph.lowering.registry import decomposes, refuse_training
@@ -55,10 +57,13 @@ def image_augmentation(x: Variable, *, shape: Shape, min_scale: float, max_scale
 
 def _centre(x: Variable, shape: Shape) -> Variable:
     for axis, size in enumerate(shape, x.ndim - len(shape)):
-        if spare := int(x.shape[axis] - size):
-            if spare < 0:
+        if spare := x.shape[axis] - size:
+            if isinstance(spare, int) and spare < 0:
                 raise UnsupportedError("its output is larger than its input")
-            x = slice_axis(x, axis, spare // 2, spare // 2 + int(size))
+            if isinstance(spare, int):
+                x = slice_axis(x, axis, spare // 2, spare // 2 + size)
+            else:
+                x = take(x, add(positions(size), size_as_value(spare // 2)), axis, from_end=False)
     return x
 
 

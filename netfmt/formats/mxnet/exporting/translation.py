@@ -9,8 +9,8 @@ import numpy as np
 
 from netfmt.errors import Refusals, UnsupportedError, collecting_warnings, listed, naming, warn
 from netfmt.formats.mxnet.exporting.fusion import COPY, WHOLE, block_fusion
-from netfmt.formats.mxnet.exporting.layout import Layout
 from netfmt.formats.mxnet.exporting.writer import VARIABLE, Node, Stored, SymbolWriter, Value, exports, held_as
+from netfmt.formats.mxnet.layout import Layout
 from netfmt.formats.mxnet.records import DTYPES
 from netfmt.formats.options import Interface
 from netfmt.graph.dims import SymbolicError, depends_on_data, symbols_in

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 from netfmt.errors import UnsupportedError
-from netfmt.formats.mxnet.exporting.layout import Layout, Step
+from netfmt.formats.mxnet.layout import Layout, Step
 from netfmt.formats.mxnet.records import DTYPES
 from netfmt.graph.dims import Dim, Shape, Symbolic, SymbolicError, require_fixed, size_of
 from netfmt.graph.dtypes import BOOL, FLOAT32, DType
