@@ -318,9 +318,10 @@ def quantized_networks():
 
     x = S.Pooling(relu(unit(a, "stem", no_bias=True)), kernel=(2, 2), stride=(2, 2), pool_type="max")
     x = relu(unit(S.clip(unit(x, "first", num_group=16), 0, 6), "second") + x)
-    x = relu(unit(relu(unit(x, "third", 2)), "fourth") + unit(x, "shortcut", 2))
-    x = S.Pooling(x, kernel=(1, 1), global_pool=True, pool_type="avg")
-    network = S.FullyConnected(relu(S.FullyConnected(x, num_hidden=12, name="hidden")), num_hidden=5, name="last")
+    features = relu(unit(relu(unit(x, "third", 2)), "fourth") + unit(x, "shortcut", 2))
+    x = S.Pooling(features, kernel=(1, 1), global_pool=True, pool_type="avg")
+    scores = S.FullyConnected(relu(S.FullyConnected(x, num_hidden=12, name="hidden")), num_hidden=5, name="last")
+    network = S.Group([features, scores])
     shapes, _, state_shapes = network.infer_shape(a=(1, 3, 8, 8))
 
     def weight(name, shape):
@@ -343,8 +344,13 @@ def quantized_networks():
         case(name, symbol.get_backend_symbol("MKLDNN_QUANTIZE"), free, runs, **stored[0], **stored[1])
 
     scores = C.interleaved_matmul_selfatt_qk(a, heads=2)
-    attended = C.interleaved_matmul_selfatt_valatt(a, S.softmax(scores), heads=2).get_backend_symbol("MKLDNN")
-    case("fused_attention", attended, [["length", -1, 24]], [[normal(5, 2, 24)], [normal(3, 1, 24)]])
+    attended = C.interleaved_matmul_selfatt_valatt(a, S.softmax(scores), heads=2)
+    free, runs = [["length", -1, 24]], [[normal(5, 2, 24)], [normal(3, 1, 24)]]
+    case("fused_attention", attended.get_backend_symbol("MKLDNN"), free, runs)
+    samples = mx.io.NDArrayIter({"a": normal(32, 2, 24)}, batch_size=8)
+    options |= {"calib_mode": "naive", "quantize_mode": "full", "calib_data": samples}
+    symbol, *_ = quantize_model(attended.get_backend_symbol("MKLDNN_QUANTIZE"), {}, {}, **options)
+    case("int8_attention", symbol.get_backend_symbol("MKLDNN_QUANTIZE"), free, runs)
 
 
 if __name__ == "__main__":

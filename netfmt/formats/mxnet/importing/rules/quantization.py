@@ -19,6 +19,7 @@ from netfmt.graph.build.arithmetic import add, divide, multiply, round_to_even, 
 from netfmt.graph.build.constants import constant, full, precomputed
 from netfmt.graph.build.layout import along, concatenate, reshape, transpose, with_rank
 from netfmt.graph.build.ranking import largest, smallest
+from netfmt.graph.dims import require_fixed
 from netfmt.graph.dtypes import FLOAT32, DType
 from netfmt.graph.shapes.checks import require
 from netfmt.graph.variable import Variable, cast, producer
@@ -62,8 +63,10 @@ def _step(low: Variable, high: Variable, levels: float) -> Variable:
     return reshape(arithmetic.scaled(_magnitude(low, high), 1 / levels), ())
 
 
-def _dequantized(values: Variable, step: Variable, axis: int = 0) -> Variable:
-    return arithmetic.dequantize(values, step, constant(np.zeros(step.shape), dtype=values.dtype), axis)
+def _dequantized(values: Variable, step: Variable, axis: int = 0, zero: int = 0) -> Variable:
+    return arithmetic.dequantize(
+        values, step, constant(np.full(require_fixed(step.shape), zero), dtype=values.dtype), axis
+    )
 
 
 def _quantized(x: Variable, dtype: DType, low: Variable, high: Variable, levels: Levels = _LEVELS) -> Quantized:
@@ -174,11 +177,18 @@ def requantize(
 def _layer(
     node: Node, operator: str, x: Variable, weight: Variable, bias: Variable | None, steps: tuple[Variable, Variable]
 ) -> Variable:
-    """A Convolution or FullyConnected of integers, given the steps of `x` and `weight`. The bias counts in both."""
+    """A Convolution or FullyConnected of integers, given the steps of `x` and `weight`. The bias counts in both.
+
+    Runtimes make a signed input unsigned by adding 128. On x86 without VNNI its products with signed weights then
+    overflow 16 bits, which those with unsigned weights do not.
+    """
+    zero = 128 if x.dtype == INT8 else 0
+    if zero:
+        weight = cast(cast(weight, FLOAT32) + zero, UINT8, lossless=True)
     if operator == "FullyConnected":  # so that the integers are transposed, and the rule's own transposition cancels
-        weight = transpose(_dequantized(transpose(weight, (1, 0)), steps[1], 1), (1, 0))
+        weight = transpose(_dequantized(transpose(weight, (1, 0)), steps[1], 1, zero), (1, 0))
     else:
-        weight = _dequantized(weight, steps[1])
+        weight = _dequantized(weight, steps[1], 0, zero)
     biases = [_dequantized(cast(bias, INT32), multiply(*steps))] if bias else []
     return _plain(node, [_dequantized(x, steps[0]), weight, *biases], operator)
 
@@ -334,10 +344,17 @@ def fused_convolution(
         return _chained(_plain(convolution, [x, weight, *filter(None, [bias])]), rest, summand)
     input_step = Quantized(x, *others[:2]).step()
     weight, bias, weight_step = _quantized_weights(weight, bias, input_step, per_channel=ends is not None)
-    summand = summand and Quantized(summand, *others[2:]).real()
+    dtype = UINT8 if rest and _is_never_negative(rest[-1]) else INT8
+    sum_dtype, summand = (summand.dtype, Quantized(summand, *others[2:]).real()) if summand else (dtype, None)
+    if not with_sum:  # MXNet leaves the clipping to the range of the result
+        rest = [node for node in rest if node.op != "clip"]
     if ends:
         y = _chained(_layer(convolution, "Convolution", x, weight, bias, (input_step, weight_step)), rest, summand)
-        return _quantized(y, UINT8 if rest and _is_never_negative(rest[-1]) else INT8, *ends)
+        if sum_dtype == dtype:
+            return _quantized(y, dtype, *ends)
+        # The result is written over the summand, and saturates as that one's dtype does.
+        written = _quantized(y, sum_dtype, *ends, {sum_dtype: _LEVELS[dtype]})
+        return written._replace(values=cast(written.values, dtype))
     steps = _whole_step(input_step, x.dtype), _whole_step(weight_step, INT8)
     summand = summand and _whole_step(_whole_step(summand, x.dtype), INT8)
     y = _chained(_layer(convolution, "Convolution", x, weight, bias, steps), rest, summand)

@@ -94,9 +94,9 @@ def nms_detection2d(op: OnnxWriter, x: Value, *, thresh: float, nms: float, nms_
         is_beaten = _overlaps_a_better_box(op, x, objectness, _overlap_limit(nms))
         return op.Concat(boxes, op.Where(is_beaten, 0, op.Concat(objectness, scores, axis=2)), axis=2)
     by_class = scores.transpose([0, 2, 1])
-    limits = [int(x.shape[1])], [_overlap_limit(nms)], [-np.inf]
+    limits = [x.shape[1]], [_overlap_limit(nms)], [-np.inf]
     kept = op.NonMaxSuppression(boxes, op.Where(by_class.astype(bool), by_class, -np.inf), *limits, center_point_box=1)
-    survivors = op.ScatterND(filled(op, op.Shape(by_class), 0), kept, op.GatherND(by_class, kept))
+    survivors = op.ScatterND(filled(op, op.Shape(by_class), 0, x.dtype), kept, op.GatherND(by_class, kept))
     return op.Concat(boxes, objectness, survivors.transpose([0, 2, 1]), axis=2)
 
 
