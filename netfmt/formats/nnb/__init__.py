@@ -1,14 +1,68 @@
 """The .nnb spoke: the file that nnabla's C runtime loads on Spresense and other boards."""
 
-import struct
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from netfmt.io.files import Source
+from netfmt.errors import FormatError, UsageError, naming
+from netfmt.formats.nnb.file import Network, has_header, parse
+from netfmt.formats.options import ReadOptions, WriteOptions
+from netfmt.io.files import Destination, Source
+from netfmt.model.model import Model
+from netfmt.model.outline import Outline
+
+if TYPE_CHECKING:
+    from netfmt.formats.nnb.faults import Fault
+    from netfmt.graph.program import Program
 
 
 def recognise(source: Source) -> bool:
-    """There is no magic number, so the header's fields must fit each other and the file."""
-    head = source.head(56)
-    if len(head) < 56:
-        return False
-    version, _, *lists, blocks, length = struct.unpack("<14I", head)
-    return version in (2, 3) and max(lists[1::2]) < blocks and 56 + 4 * blocks + length <= source.size
+    return has_header(source)
+
+
+def describe(sources: Sequence[Source], options: ReadOptions) -> Outline:
+    from netfmt.formats.nnb.reading import outline_of
+
+    with naming(sources[0].name, FormatError, UsageError):
+        outline = outline_of(_network_in(sources), options)
+    outline.sizes = {Path(sources[0].name).name: sources[0].size}
+    return outline
+
+
+def read(sources: Sequence[Source], options: ReadOptions) -> Model:
+    from netfmt.message.record import loaded_model
+
+    return loaded_model(read_program(sources, options))
+
+
+def read_program(sources: Sequence[Source], options: ReadOptions) -> "Program":
+    from netfmt.formats.nnb.reading import program_of
+
+    with naming(sources[0].name, FormatError, UsageError):
+        return program_of(_network_in(sources), options)
+
+
+def write_program(destination: Destination, suffix: str, program: "Program", options: WriteOptions) -> list[Path]:
+    """Calibration runs the network, which no spoke may do. `convert` takes these steps with it."""
+    from netfmt.formats.nnb import writing
+    from netfmt.formats.nnb.lowering import lowered_for_board
+    from netfmt.formats.nnb.settings import Settings
+
+    settings = Settings.of(options.format_options)
+    lowered = lowered_for_board(program, settings)
+    return writing.save(destination, suffix, lowered, writing.planned_network(lowered, settings), options)
+
+
+def board_faults(sources: Sequence[Source]) -> list["Fault"]:
+    """Why the file would fail on a board, each with how grave it is."""
+    from netfmt import limits
+    from netfmt.formats.nnb.faults import faults_of
+
+    with limits.budget():
+        return faults_of(_network_in(sources), sources[0].size)
+
+
+def _network_in(sources: Sequence[Source]) -> Network:
+    if len(sources) > 1:
+        raise UsageError(f"{sources[0].name} and {sources[1].name} each hold a network. Give one")
+    return parse(sources[0])

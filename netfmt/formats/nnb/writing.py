@@ -1,0 +1,248 @@
+"""Lays a lowered Program out as the runtime's variables and functions, and writes the file or the C array."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from netfmt.errors import warn
+from netfmt.formats.left_out import warn_of_losses
+from netfmt.formats.nnb.buffers import plan_buffers
+from netfmt.formats.nnb.encodings import FLOAT, Encoding
+from netfmt.formats.nnb.faults import ram_faults, running_faults, traps
+from netfmt.formats.nnb.file import Function, Memory, Network, View, serialize
+from netfmt.formats.nnb.function_ids import NEW_AVERAGE_POOLING, NEW_AVERAGE_POOLING_LEVEL, OLDEST_IDS
+from netfmt.formats.nnb.lowering import Lowered
+from netfmt.formats.nnb.quantization import Encodings, choose_encodings, has_fast_kernel, root_of
+from netfmt.formats.nnb.settings import Settings
+from netfmt.formats.options import WriteOptions
+from netfmt.graph.dims import require_fixed
+from netfmt.graph.variable import Call, Variable, stored_tensor
+from netfmt.io.files import Destination, replacing
+from netfmt.model.model import Model
+from netfmt.model.tensors import Array, array_of
+
+HEADER_SUFFIX = ".nnb.h"
+
+# A bias that is stored once for each row may be this large, or else as large as the weight.
+_SMALL_BIAS_BYTES = 4096
+_BYTES_IN_A_LINE = 16
+
+
+def planned_network(lowered: Lowered, settings: Settings, encodings: Encodings | None = None) -> Network:
+    """Without `encodings`, they are chosen with no calibration."""
+    network = unplanned_network(lowered, settings, encodings or choose_encodings(lowered, settings, {}))
+    plan_buffers(network)
+    return network
+
+
+def unplanned_network(lowered: Lowered, settings: Settings, encodings: Encodings) -> Network:
+    """Each value has a memory of its own."""
+    layout = _Layout(lowered, settings, encodings)
+    for call in lowered.program.calls:
+        if call.type != "Reshape":
+            layout.add(call)
+    outputs = [layout.output(y) for y in lowered.program.outputs.values()]
+    is_new = any(function.id == NEW_AVERAGE_POOLING for function in layout.functions)
+    return Network(layout.functions, layout.inputs, outputs, api_level=NEW_AVERAGE_POOLING_LEVEL if is_new else 1)
+
+
+def _shape(x: Variable) -> tuple[int, ...]:
+    """Rank 0 crashes the runtime."""
+    return require_fixed(x.shape) or (1,)
+
+
+def _new_view(shape: tuple[int, ...], encoding: Encoding) -> View:
+    view = View(shape, encoding, Memory(0))
+    view.memory.size = view.byte_count
+    return view
+
+
+def _stored_view(values: Array, encoding: Encoding) -> View:
+    data = encoding.encode(values)
+    return View(values.shape or (1,), encoding, Memory(len(data), data))
+
+
+class _Layout:
+    def __init__(self, lowered: Lowered, settings: Settings, encodings: Encodings) -> None:
+        self._layers, self._settings, self._encodings = lowered.layers, settings, encodings
+        self.functions: list[Function] = []
+        self.inputs = [_new_view(_shape(x), FLOAT) for x in lowered.program.inputs.values()]
+        self._given = dict(zip(lowered.program.inputs.values(), self.inputs))
+        # Each value in every encoding that it has been needed in, with the one that it was computed in first.
+        self._held = {x: {FLOAT: view} for x, view in self._given.items()}
+        self._views: dict[tuple[object, ...], View] = {}
+
+    def add(self, call: Call) -> None:
+        """The kernels that compute in float have few traps, so those are what a function falls back on."""
+        count = len(call.present_inputs)
+        inputs, outputs = self._encodings.inputs.get(call, [FLOAT] * count), [FLOAT] * len(call.outputs)
+        choices = [(inputs, self._encodings.outputs.get(call, outputs)), (inputs, outputs), ([FLOAT] * count, outputs)]
+        inputs, outputs = next((pair for pair in choices if not any(traps(self._draft(call, *pair)))), choices[-1])
+        function = self._draft(call, inputs, outputs)
+        operands = list(zip(call.present_inputs, inputs))
+        if call.type in ("Affine", "Convolution"):
+            weight = self._stored(*operands[1], transposed=True) if call.type == "Affine" else self.view(*operands[1])
+            function.inputs = [self.view(*operands[0]), weight, self._bias(call, function.inputs[2])]
+        else:
+            function.inputs = [self.view(*operand) for operand in operands]
+        if call.type == "BatchMatmul":
+            self._clear(function.outputs[0], function.name)
+        self.functions.append(function)
+        self._held |= {y: {view.encoding: view} for y, view in zip(call.outputs, function.outputs)}
+
+    def _draft(self, call: Call, inputs: Sequence[Encoding], outputs: Sequence[Encoding]) -> Function:
+        """The function, with inputs that have their shapes and encodings but no values yet."""
+        is_new = call.type == "AveragePooling" and not call.arguments["including_pad"]
+        name = self._layers[call]
+        function = Function(
+            NEW_AVERAGE_POOLING if is_new else OLDEST_IDS[call.type],
+            [_new_view(_shape(x), encoding) for x, encoding in zip(call.present_inputs, inputs)],
+            [_new_view(_shape(y), encoding) for y, encoding in zip(call.outputs, outputs)],
+            call.arguments | {"inplace": False},
+            self._settings.implements.get(name, 0),
+            name,
+        )
+        if call.type in ("Affine", "Convolution"):
+            self._complete_layer(call, function)
+        return function
+
+    def _complete_layer(self, call: Call, function: Function) -> None:
+        """Some kernels read a bias even when there is none. Spresense's float Affine reads another for each row."""
+        (_, weight, *bias), y = function.inputs, function.outputs[0]
+        encoding = bias[0].encoding if bias else y.encoding if function.is_integer else FLOAT
+        shape = weight.shape[1:] if call.type == "Affine" else weight.shape[:1]
+        if call.type == "Affine" and function.is_float and not function.implement and y.size > np.prod(shape):
+            if y.byte_count <= max(weight.byte_count, _SMALL_BIAS_BYTES):
+                shape = y.shape
+            else:
+                function.implement = 1
+        if function.is_fast and not has_fast_kernel(call):
+            function.implement = 1
+        function.inputs[2:] = [_new_view(shape, encoding)]
+
+    def _bias(self, call: Call, draft: View) -> View:
+        bias = call.inputs[2]
+        if bias and bias.size == draft.size:
+            return self.view(bias, draft.encoding)
+        key = bias, draft.shape, draft.encoding
+        if key not in self._views:
+            values = np.zeros((), np.float32) if bias is None else _values(bias)
+            self._views[key] = _stored_view(np.broadcast_to(values, draft.shape), draft.encoding)
+        return self._views[key]
+
+    def _clear(self, view: View, name: str) -> None:
+        """BatchMatmul adds to its output. MulScalar by 0 would keep a NaN there for good, so this pads a zero."""
+        arguments = {"pad_width": (0, view.size - 1), "mode": "constant", "constant_value": 0.0}
+        flat = View((view.size,), FLOAT, view.memory)
+        self.functions.append(
+            Function(OLDEST_IDS["Pad"], [_stored_view(np.zeros(1), FLOAT)], [flat], arguments, 0, name)
+        )
+
+    def view(self, x: Variable, encoding: Encoding) -> View:
+        root = root_of(x)
+        if root not in self._held:
+            return self._stored(x, encoding)
+        held = self._held[root]
+        if encoding not in held:
+            held[encoding] = self._converted(root, next(iter(held.values())), encoding)
+        view = held[encoding]
+        if view.shape == _shape(x):
+            return view
+        key = root, _shape(x), encoding
+        if key not in self._views:
+            # On Spresense an input lies in the caller's memory, where no second variable can see it.
+            is_given = view is self._given.get(root)
+            self._views[key] = self._copy(view, _shape(x)) if is_given else dataclasses.replace(view, shape=_shape(x))
+        return self._views[key]
+
+    def _stored(self, x: Variable, encoding: Encoding, *, transposed: bool = False) -> View:
+        key = root_of(x), _shape(x), encoding, transposed
+        if key not in self._views:
+            values = _values(x)
+            # The kernel reads (outputs, inputs), though the variable has the shape that it has in nnabla.
+            values = values.reshape(len(values), -1).T.reshape(values.shape) if transposed else values
+            self._views[key] = _stored_view(values, encoding)
+        return self._views[key]
+
+    def _converted(self, x: Variable, view: View, encoding: Encoding) -> View:
+        """A kernel truncates. Where no value is negative, adding half a step makes that round."""
+        result = _new_view(view.shape, encoding)
+        rounds = encoding.is_fixed and encoding.type != view.encoding.type and x in self._encodings.nonnegative
+        kind, arguments = ("AddScalar", {"val": encoding.step / 2}) if rounds else ("Identity", {})
+        self.functions.append(Function(OLDEST_IDS[kind], [view], [result], arguments, name=x.name))
+        return result
+
+    def _copy(self, view: View, shape: tuple[int, ...]) -> View:
+        copy = _new_view(shape, view.encoding)
+        self.functions.append(Function(OLDEST_IDS["Reshape"], [view], [copy], {"shape": shape}))
+        return copy
+
+    def output(self, y: Variable) -> View:
+        """The caller reads an output from a buffer that a function has written."""
+        view = self.view(y, FLOAT)
+        is_computed = view.memory.data is None and view is not self._given.get(root_of(y))
+        return view if is_computed else self._copy(view, view.shape)
+
+
+def _values(x: Variable) -> Array:
+    tensor = stored_tensor(root_of(x))
+    assert tensor is not None
+    return np.asarray(array_of(tensor), np.float32).reshape(require_fixed(x.shape))
+
+
+def save(
+    destination: Destination, suffix: str, lowered: Lowered, network: Network, options: WriteOptions
+) -> list[Path]:
+    data = serialize(network)
+    for level, message in (*ram_faults(network, len(data)), *running_faults(network)):
+        if level != "note":
+            warn(message)
+    warn_of_losses(Model(metadata=lowered.source.metadata), suffix, kept=[])
+    if suffix == HEADER_SUFFIX:
+        stem = destination.name[: -len(suffix)] if isinstance(destination, Path) else "model"
+        data = c_header(data, network, stem, lowered).encode("ascii")
+    with replacing(destination, durable=options.durable) as file:
+        file.write(data)
+    options.interface.note(lowered.program)
+    return [destination] if isinstance(destination, Path) else []
+
+
+def writes_to_itself(network: Network) -> bool:
+    """Whether a function keeps its result in a block of the file, which must then lie in RAM."""
+    return any(memory.data is not None for memory in network.written_memories)
+
+
+def c_header(data: bytes, network: Network, stem: str, lowered: Lowered) -> str:
+    """The file as an array that C and C++ both take."""
+    name = re.sub(r"^(?=\d)", "model_", re.sub(r"[^a-z0-9]+", "_", stem.lower()).strip("_") or "model") + "_nnb"
+    macro = name.upper()
+    lines = [
+        "/* An .nnb network for nnabla's C runtime, written by netfmt. All sizes are in bytes, but for _LENGTH. */",
+        f"#ifndef {macro}_H",
+        f"#define {macro}_H",
+        "",
+        f"#define {macro}_SIZE {len(data)}",
+        f"#define {macro}_BUFFERS_SIZE {sum(memory.size for memory in network.buffers)}",
+    ]
+    program = lowered.program
+    for side, ports, views in ("INPUT", program.inputs, network.inputs), ("OUTPUT", program.outputs, network.outputs):
+        lines += ["", f"#define {macro}_{side}_COUNT {len(views)}"]
+        for position, (port, view) in enumerate(zip(ports, views)):
+            # With no asterisk left, no name can end the comment.
+            text = json.dumps(port).replace("*", "\\u002a")
+            lines.append(f"/* {text}: floats of shape ({', '.join(map(str, view.shape))}) */")
+            lines.append(f"#define {macro}_{side}{position}_LENGTH {view.size}")
+    qualifier = "static" if writes_to_itself(network) else "static const"
+    lines += ["", f"{qualifier} unsigned char {name}[{macro}_SIZE] __attribute__((aligned(4))) = {{"]
+    for start in range(0, len(data), _BYTES_IN_A_LINE):
+        lines.append(f"    0x{data[start : start + _BYTES_IN_A_LINE].hex(' ').replace(' ', ', 0x')},")
+    return "\n".join([*lines, "};", "", "#endif", ""])
+
+
+def bytes_in_header(text: str) -> bytes:
+    """The array of a header that `c_header` wrote."""
+    return bytes.fromhex(re.sub("0x|,", "", text.rpartition("= {")[2].partition("}")[0]))
