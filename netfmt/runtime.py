@@ -199,7 +199,7 @@ class Session:
 
     @classmethod
     def of_program(cls, program: Program, *, optimize: bool = True) -> "Session":
-        from netfmt.formats.onnx.exporting import translated
+        from netfmt.formats.onnx.exporting.translation import translated
 
         exported = translated(program, None)
         return cls(exported.proto, exported.tensors, optimize=optimize)

@@ -7,12 +7,12 @@ source, and then nothing is written.
 """
 
 import argparse
-import os
 from typing import TYPE_CHECKING, Any
 
 from netfmt.cli import flags, terminal
 from netfmt.cli.flags import read_inputs
 from netfmt.errors import MismatchError, UsageError, listed
+from netfmt.io.locations import located
 from netfmt.model.text import counted
 
 if TYPE_CHECKING:
@@ -67,7 +67,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--nnb-settings", metavar="FILE.yaml", help="the settings file of nnabla's converter")
     add = parser.add_argument_group("the check").add_argument
     flags.add_inputs(add)
-    add("--reference", action="append", default=[], metavar="PYTHON", help="an interpreter with nnabla or MXNet")
+    add(
+        "--reference",
+        action="append",
+        default=[],
+        metavar="PYTHON",
+        help="an interpreter with nnabla, MXNet or PyTorch, or auto to build one with uv (repeatable)",
+    )
     add("--tolerance", type=float, metavar="X", help="the error to allow, as a share of the values (default: 1e-3)")
     add("--no-check", dest="check", action="store_false", help="skip the check")
     add = parser.add_argument_group("folders").add_argument
@@ -78,7 +84,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     options = {name: getattr(arguments, name) for name in _PASSED_ON} | flags.reading(arguments)
     options |= {"sample": read_inputs(arguments.arrays), "calibration": read_inputs(arguments.calibration)}
-    if len(arguments.files) == 1 and os.path.isdir(arguments.files[0]):
+    if len(arguments.files) == 1 and located(arguments.files[0]).is_dir():
         return _convert_folder(arguments, options)
     if arguments.jobs is not None:
         raise UsageError("--jobs is for a folder")
@@ -126,7 +132,7 @@ def _convert_folder(arguments: argparse.Namespace, options: dict[str, Any]) -> i
     from netfmt.conversion import convert_folder
 
     if not arguments.to:
-        raise UsageError(f"{arguments.files[0]} is a folder, so name the format to write, as in --to onnx")
+        raise UsageError(f"{located(arguments.files[0])} is a folder, so name the format to write, as in --to onnx")
     with terminal.progress("Converting") as report:
         outcomes = convert_folder(
             arguments.files[0], arguments.target, arguments.to, jobs=arguments.jobs, progress=report, **options

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from netfmt.errors import FormatError, UsageError, listed
+from netfmt.io.locations import Location, Url, located
 
 
 def add_files(parser: argparse.ArgumentParser) -> None:
@@ -130,31 +131,32 @@ if TYPE_CHECKING:
 def read_inputs(specifications: Sequence[str]) -> "dict[str, Array]":
     arrays: dict[str, Array] = {}
     for specification in specifications:
-        found = _arrays_in(*_name_and_path(specification))
+        found = _arrays_in(*_name_and_location(specification))
         if repeated := found.keys() & arrays.keys():
             raise UsageError(f"the input {listed(repeated)} is given twice")
         arrays |= found
     return arrays
 
 
-def _name_and_path(specification: str) -> tuple[str, str]:
-    """Either may hold an equals sign, so the split is the first that names a file."""
+def _name_and_location(specification: str) -> tuple[str, Location]:
+    """Either may hold an equals sign, so the split is the first that names a file or a URL."""
     splits = [(specification[: sign.start()], specification[sign.end() :]) for sign in re.finditer("=", specification)]
-    splits.append(("", specification))
-    return next((split for split in splits if os.path.exists(split[1])), splits[0])
+    if isinstance(whole := located(specification), Url):
+        return "", whole
+    places = [(name, located(text)) for name, text in [*splits, ("", specification)]]
+    return next(((name, place) for name, place in places if isinstance(place, Url) or os.path.exists(place)), places[0])
 
 
-def _arrays_in(name: str, path: str) -> "dict[str, Array]":
+def _arrays_in(name: str, path: Location) -> "dict[str, Array]":
     import zipfile
 
     import numpy as np
 
-    from netfmt.io.files import reporting
+    from netfmt.io.files import Source
 
     try:
-        with reporting(path), open(path, "rb") as file:
-            stored = np.load(file, allow_pickle=False)
-            found = {name: stored} if isinstance(stored, np.ndarray) else dict(stored)
+        stored = np.load(Source.open(path).stream(), allow_pickle=False)
+        found = {name: stored} if isinstance(stored, np.ndarray) else dict(stored)
     except (ValueError, EOFError, zipfile.BadZipFile):
         raise FormatError(f"{path}: is not a whole .npy or .npz file of numbers. numpy.save writes one") from None
     if "" in found:

@@ -9,12 +9,10 @@ from pathlib import Path
 
 from numpy.typing import ArrayLike
 
-from netfmt.conversion import writing
 from netfmt.conversion.changes import Renaming
 from netfmt.conversion.checking.check import Check, check_conversion
-from netfmt.conversion.checking.sides import Job
 from netfmt.conversion.source import SourceModel, read_message, read_program
-from netfmt.conversion.staging import publish, staging
+from netfmt.conversion.writing import Writer, WrittenModel
 from netfmt.errors import (
     GraphError,
     MismatchError,
@@ -37,13 +35,14 @@ from netfmt.formats.validation import (
     as_arrays,
     as_count,
     as_names,
-    as_path,
     as_selection,
     as_strings,
     as_tolerance,
     wrong,
 )
 from netfmt.io.files import PathLike
+from netfmt.io.locations import Location, as_location
+from netfmt.io.staging import publish, staging
 from netfmt.message import editing
 from netfmt.message.dropped_constants import dropped_constants
 from netfmt.message.selection import Selection
@@ -63,7 +62,7 @@ class Conversion:
         outputs: likewise.
     """
 
-    files: list[Path] = field(default_factory=list)
+    files: list[Location] = field(default_factory=list)
     check: Check | None = None
     renamed: dict[str, str] = field(default_factory=dict)
     unsupported: list[UnsupportedNode] = field(default_factory=list)
@@ -118,7 +117,7 @@ def convert(
         metadata: strings to attach.
         check: compare the result with the source, and raise MismatchError if they differ.
         sample: inputs for the check, in place of seeded ones.
-        reference: interpreters that have nnabla or MXNet, for the check to run.
+        reference: interpreters that have nnabla, MXNet or PyTorch, for the check to run, or "auto" to build them.
         dry_run: write nothing, and list what is unsupported instead of raising.
         progress: called with the number of steps done and their total.
         optimize: fold constants and BatchNorm into their neighbours, and drop layers that do nothing.
@@ -132,7 +131,7 @@ def convert(
         keep_float: layers that `quantize` leaves in float.
         nnb_settings: a settings file of nnabla's converter.
     """
-    target = as_path("the target", target)
+    target = as_location("the target", target)
     suffix = suffix_of(str(target))
     to = SUFFIXES[suffix]
     holds_network = suffix in to.graph_endings
@@ -146,6 +145,8 @@ def convert(
         raise UsageError(f"inputs, a reference and a tolerance are for the check, so they cannot go with {_no_check()}")
     if dtype == "float16" and holds_network and not to.stores_float16:
         raise UsageError(f"{target}: netfmt writes {to.title} graphs in float32. float16 is for the other formats")
+    if dtype not in (None, "float16", "float32"):
+        raise wrong("dtype", '"float16" or "float32"', dtype)
     if optimize and not holds_network:
         raise UsageError(f"{target}: holds weights alone, so there is no network for {option('optimize')}")
     if opset is not None and "opset" not in to.options:
@@ -155,7 +156,7 @@ def convert(
         "quantize": quantize,
         "calibration": as_arrays("calibration", calibration) or None,
         "keep_float": as_names("keep_float", keep_float) or None,
-        "nnb_settings": None if nnb_settings is None else as_path("nnb_settings", nnb_settings),
+        "nnb_settings": None if nnb_settings is None else as_location("nnb_settings", nnb_settings),
     }
     writes_epoch = holds_network and "epoch" in to.options
     options = WriteOptions(
@@ -186,16 +187,15 @@ def convert(
         else:
             origin = _message_to_write(reading, selection, target, changes, dry_run)
         report(1, 3)
+        options = replace(options, selection=origin.selection, source=origin.model, source_format=reading.format.name)
+        writer = Writer(suffix, options, dtype, optimize)
         with staging(target, dry_run=dry_run) as path:
-            staged = _write(path, origin, dtype, options, optimize)
+            written = _write(writer, path, origin)
             report(2, 3)
             if check and not dry_run:
-                job = Job(
-                    origin.reading, origin.model, origin.program, origin.selection, path, staged, dtype, tolerance
-                )
-                result.check = check_conversion(job, sample, reference)
+                result.check = check_conversion(origin, writer, written, sample, reference, tolerance)
             if not dry_run:
-                result.files = publish(staged, target)
+                result.files = list(publish(written.files, target))
     except UnsupportedError as error:
         if not (dry_run and error.nodes):
             raise
@@ -206,7 +206,7 @@ def convert(
             raise error
     except MismatchError as error:
         raise MismatchError(f"{target} was not written: {error}") from None
-    result.inputs, result.outputs = list(options.interface.inputs.values()), list(options.interface.outputs.values())
+    result.inputs, result.outputs = list(written.interface.inputs.values()), list(written.interface.outputs.values())
     if result.files and writes_epoch:
         warn_of_later_epoch(target, options.epoch)
     return result
@@ -229,7 +229,7 @@ def _no_check() -> str:
 
 
 def _message_to_write(
-    reading: Reading, selection: Selection, target: Path, changes: _Changes, dry_run: bool
+    reading: Reading, selection: Selection, target: Location, changes: _Changes, dry_run: bool
 ) -> SourceModel:
     suffix = suffix_of(target.name)
     origin = read_message(reading, selection, suffix)
@@ -260,23 +260,17 @@ def _program_to_write(reading: Reading, selection: Selection, to: Format, change
     return replace(origin, program=program)
 
 
-def _write(path: Path, origin: SourceModel, dtype: str | None, options: WriteOptions, optimize: bool) -> list[Path]:
-    options = replace(
-        options, selection=origin.selection, source=origin.model, source_format=origin.reading.format.name
-    )
-    program, suffix = origin.program, suffix_of(path.name)
-    if program is None:
+def _write(writer: Writer, path: Path, origin: SourceModel) -> WrittenModel:
+    if origin.program is None:
         assert origin.model is not None
-        return writing.write_message(path, origin.model, dtype, options)
+        return writer.write_message(path, origin.model)
     with naming(origin.reading.name):
-        if optimize:
-            from netfmt.graph import passes
-
-            program = passes.optimize(program)
-        files = writing.write_program(path, program, dtype, options)
-    if origin.model is not None and not options.training:  # a target that trains says itself what it leaves out
-        warn_of_losses(origin.model, suffix if SUFFIXES[suffix].is_foreign else f"rebuilt {suffix}", IN_A_PROGRAM)
-    return files
+        written = writer.write_program(path, origin.program)
+    if origin.model is not None and not writer.format.keeps_training:  # that says itself what it leaves out
+        warn_of_losses(
+            origin.model, writer.suffix if writer.format.is_foreign else f"rebuilt {writer.suffix}", IN_A_PROGRAM
+        )
+    return written
 
 
 def _require_fit(model: Model, *, is_preview: bool) -> None:

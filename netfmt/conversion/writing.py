@@ -1,12 +1,15 @@
 """Writes the result of a conversion, from a message or from a Program."""
 
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from netfmt.api import save
-from netfmt.conversion.changes import cast_weights
+from netfmt.conversion.changes import cast_model, cast_program
 from netfmt.errors import NetfmtError, collecting_warnings
 from netfmt.formats.options import Interface, WriteOptions
-from netfmt.formats.registry import SUFFIXES, suffix_of
+from netfmt.formats.registry import SUFFIXES, Format
 from netfmt.graph.program import Program
 from netfmt.message import editing
 from netfmt.message.record import inference_model
@@ -15,39 +18,73 @@ from netfmt.message.trace import trace
 from netfmt.model.model import Model
 
 
-def write_message(path: Path, model: Model, dtype: str | None, options: WriteOptions) -> list[Path]:
-    selection = options.selection
-    model = editing.cast(model, dtype) if dtype else model
-    model = model if selection == Selection() else editing.selected(model, selection)
-    files = save(path, model, durable=False)
-    if suffix_of(path.name) not in SUFFIXES[suffix_of(path.name)].weights_endings:
-        _note_first_network(model, options.interface)
-    return files
+@dataclass(frozen=True)
+class WrittenModel:
+    """The files of a result, of which the first has the target's name.
+
+    Attributes:
+        model: what was saved, where that is nnabla's message or weights.
+        read_back: gives the network from the disk, for a format that has its own way to be checked.
+        label: what to call that network.
+    """
+
+    files: list[Path]
+    interface: Interface
+    holds_network: bool = True
+    model: Model | None = None
+    read_back: Callable[[], Program] | None = None
+    label: str = ""
+
+    @property
+    def path(self) -> Path:
+        return self.files[0]
 
 
-def write_program(path: Path, program: Program, dtype: str | None, options: WriteOptions) -> list[Path]:
-    suffix = suffix_of(path.name)
-    target = SUFFIXES[suffix]
-    if not target.is_foreign:
-        return _write_as_message(path, program, dtype, options.interface)
-    options.interface.note(program)
-    return target.spoke.write_program(path, suffix, cast_weights(program, dtype) if dtype else program, options)
+@dataclass(frozen=True)
+class Writer:
+    """Writes `suffix` files as a conversion asks."""
+
+    suffix: str
+    options: WriteOptions
+    dtype: str | None
+    optimize: bool
+
+    @property
+    def format(self) -> Format:
+        return SUFFIXES[self.suffix]
+
+    def write_message(self, path: Path, model: Model) -> WrittenModel:
+        if self.options.selection != Selection():
+            model = editing.selected(model, self.options.selection)
+        return self._saved(path, cast_model(model, self.dtype, model.parameters) if self.dtype else model)
+
+    def write_program(self, path: Path, program: Program) -> WrittenModel:
+        if self.optimize:
+            from netfmt.graph import passes
+
+            program = passes.optimize(program)
+        if not self.format.is_foreign:
+            model = inference_model(program)
+            # The message has made floats of the integer tables, which must keep all their digits.
+            floats = {x.name for x in program.parameters if x.dtype.kind == "f"}
+            return self._saved(path, cast_model(model, self.dtype, floats) if self.dtype else model)
+        options = dataclasses.replace(self.options, interface=Interface())
+        options.interface.note(program)
+        program = cast_program(program, self.dtype) if self.dtype else program
+        return WrittenModel(self.format.spoke.write_program(path, self.suffix, program, options), options.interface)
+
+    def _saved(self, path: Path, model: Model) -> WrittenModel:
+        save(path, model, durable=False)
+        holds_network = self.suffix in self.format.graph_endings and bool(model.proto.network)
+        return WrittenModel([path], _interface_of(model) if holds_network else Interface(), holds_network, model)
 
 
-def _write_as_message(path: Path, program: Program, dtype: str | None, interface: Interface) -> list[Path]:
-    model = inference_model(program)
-    # The message has made floats of the integer tables, which must keep all their digits.
-    floats = {x.name for x in program.parameters if x.dtype.kind == "f"}
-    for name in floats & model.parameters.keys() if dtype else ():
-        model.parameters[name] = editing.cast_floats(name, model.parameters.lazy(name), str(dtype))
-    _note_first_network(model, interface)
-    return save(path, model, durable=False)
-
-
-def _note_first_network(model: Model, interface: Interface) -> None:
-    """A message is copied whatever it holds, so there may be no network that can be described."""
+def _interface_of(model: Model) -> Interface:
+    """That of the first executor. A message is copied whatever it holds, so there may be none that can be described."""
+    interface = Interface()
     try:
         with collecting_warnings():
             interface.note(trace(model))
     except NetfmtError:
-        return
+        return Interface()
+    return interface

@@ -15,7 +15,7 @@ import numpy as np
 from netfmt.errors import UsageError
 from netfmt.graph.dims import BATCH, Shape, Symbolic, parse_size, symbol
 from netfmt.message.selection import Selection
-from netfmt.model.tensors import Array
+from netfmt.model.tensors import Array, detached
 
 
 def wrong(what: str, expected: str, value: object) -> UsageError:
@@ -120,7 +120,7 @@ def as_arrays(what: str, value: object) -> dict[str, Array]:
     arrays = {}
     for name, given in as_dict(what, value, "arrays by input name").items():
         try:
-            arrays[name] = np.asarray(given)
+            arrays[name] = np.asarray(detached(given))
         except ValueError:
             raise UsageError(f'input "{name}" has rows of different lengths') from None
         if arrays[name].dtype.kind not in "biuf":

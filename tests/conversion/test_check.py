@@ -8,8 +8,8 @@ import onnx.parser
 import pytest
 
 import netfmt
-from netfmt.conversion import writing
-from netfmt.conversion.checking.values import SCALE_TOLERANCE, largest_error
+from netfmt.conversion.checking.values import largest_error
+from netfmt.conversion.writing import Writer
 from netfmt.graph.program import with_parameters
 from netfmt.model.tensors import array_of
 
@@ -25,16 +25,16 @@ def faulty_writer(monkeypatch):
     def damage(name, tensor):
         return name, array_of(tensor) + 1 if name == "conv2/conv/b" else tensor
 
-    def write_program(path, program, *options, write=writing.write_program):
-        return write(path, with_parameters(program, damage), *options)
+    def write_program(writer, path, program, write=Writer.write_program):
+        return write(writer, path, with_parameters(program, damage))
 
-    def write_model(path, model, *options, write=writing.write_message):
+    def save(path, model, **options):
         model = model.copy()
         model.parameters.update(damage(*item) for item in model.parameters.lazy_items())
-        return write(path, model, *options)
+        return netfmt.save(path, model, **options)
 
-    monkeypatch.setattr(writing, "write_program", write_program)
-    monkeypatch.setattr(writing, "write_message", write_model)
+    monkeypatch.setattr(Writer, "write_program", write_program)
+    monkeypatch.setattr("netfmt.conversion.writing.save", save)
 
 
 def test_without_a_reference_it_says_that_no_values_were_compared(command):
@@ -128,7 +128,7 @@ def test_a_dry_run_lists_everything_and_a_cut_gets_past_it(command, folder):
 )
 def test_what_counts_as_different(want, got):
     with pytest.raises(netfmt.MismatchError):
-        largest_error({"y": np.array(want)}, {"y": np.array(got)}, SCALE_TOLERANCE)
+        largest_error({"y": np.array(want)}, {"y": np.array(got)})
 
 
 @pytest.mark.parametrize("exclusive", [0, 1])

@@ -1,182 +1,147 @@
 """Checks a conversion as far as the frameworks at hand allow, and says how far that was."""
 
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from netfmt.api import load
 from netfmt.conversion.checking import values
-from netfmt.conversion.checking.feeds import Feed, Feeds, feeds_for
-from netfmt.conversion.checking.runners import FRAMEWORK_NAMES, ForEachFeed, Runner, frameworks_in
-from netfmt.conversion.checking.sides import Job, native_result, native_source, through_onnx
-from netfmt.conversion.checking.structure import as_written, require_same_content, require_same_interface
-from netfmt.errors import (
-    MismatchError,
-    NetfmtError,
-    UnsupportedError,
-    UsageError,
-    collecting_warnings,
-    warn,
-)
-from netfmt.formats.registry import FOREIGN_GRAPHS, ONNX, WEIGHTS_ONLY
-from netfmt.graph.program import Program, fix_batch
-from netfmt.io.files import PathLike
-from netfmt.message.selection import Selection
-from netfmt.message.trace import trace
-from netfmt.model.model import Model
-
-_RANDOM = ("Rand", "Randint", "Randn", "RandBinomial", "RandBeta", "RandGamma", "RandomChoice")
-_RANDOM_IN_NNABLA = ("RandomCrop", "ImageAugmentation")
+from netfmt.conversion.checking.comparison import Comparison, NotComparableError, SourceFailedError, Trial
+from netfmt.conversion.checking.feeds import FeedMaker, Kind, sizes_text
+from netfmt.conversion.checking.job import Job
+from netfmt.conversion.checking.references import References, interpreters_for
+from netfmt.conversion.checking.stages import RANDOM_IN_NNABLA
+from netfmt.conversion.checking.structure import require_running, require_same_content, require_same_interface
+from netfmt.conversion.checking.values import Tolerance
+from netfmt.conversion.source import SourceModel
+from netfmt.conversion.writing import Writer, WrittenModel
+from netfmt.errors import MismatchError, UnsupportedError, UsageError, collecting_warnings, listed, option, warn
+from netfmt.formats.registry import NNP, ONNX, Format
+from netfmt.io.files import scratch_folder
+from netfmt.model.tensors import Array
 
 
 @dataclass(frozen=True)
 class Check:
-    """`summary` says in one line what was compared. `largest_error` is None if no outputs were."""
+    """`summary` says in one line what was compared. `largest_error` is None if no outputs were, or to no purpose."""
 
     summary: str
     largest_error: float | None = None
 
 
-class _NotComparableError(Exception):
-    """Why outputs cannot be compared."""
-
-
-def check_conversion(job: Job, sample: Mapping[str, ArrayLike], reference: PathLike | Sequence[PathLike]) -> Check:
+def check_conversion(
+    source: SourceModel,
+    writer: Writer,
+    written: WrittenModel,
+    sample: Mapping[str, Array],
+    reference: References,
+    tolerance: float | None,
+) -> Check:
     """Raises MismatchError if the result is not its source's equal."""
-    pythons = frameworks_in(reference)
-    involved = [each.framework for each in (job.reading.format, job.target_format) if each.framework]
-    if pythons and not pythons.keys() & involved:
-        raise UsageError(f"the reference has {' and '.join(pythons)}, which runs neither side of this conversion")
-    with collecting_warnings():  # the conversion itself has given them
-        check = _check(job, sample, pythons, involved)
+    frameworks = {each.framework: None for each in (source.reading.format, writer.format) if each.framework}
+    interpreters = interpreters_for(frameworks, reference) if written.holds_network else {}
+    # The conversion itself has given the warnings.
+    with collecting_warnings(), scratch_folder() as scratch:
+        check = _check(Job(source, writer, written, interpreters, scratch), sample, tolerance)
     if sample and check.largest_error is None:
         warn("no outputs were compared on your inputs")
     return check
 
 
-def _check(job: Job, sample: Mapping[str, ArrayLike], pythons: Mapping[str, str], involved: list[str]) -> Check:
-    written = None if job.suffix in FOREIGN_GRAPHS else load(job.files)
-    if written is not None and job.program is None:
-        content = require_same_content(job, written)
-        if job.suffix in WEIGHTS_ONLY or not written.proto.network or not pythons:
+def _check(job: Job, sample: Mapping[str, Array], tolerance: float | None) -> Check:
+    if job.source.program is None:
+        content = require_same_content(job.written)
+        if not job.interpreters:
             return Check(f"checked: {content} read back unchanged")
-    program = job.program or trace(job.model or Model(), job.selection)
-    if written is not None and job.program:
-        if not trace(written).has_variable_batch:
-            program = fix_batch(program)
-    elif job.target_format.is_foreign:
-        if not job.target_format.is_readable:
-            return Check(f"not checked: netfmt cannot run {job.target_format.title} files")
-        program = as_written(job, program, require_same_interface(job, program))
+    elif job.written.model is not None:
+        require_same_content(job.written)
+    else:
+        require_same_interface(job)
+    maker = FeedMaker(job.program, sample, job.saved_sizes)
     try:
-        if not pythons and job.reading.format is not ONNX:
-            if job.target_format is ONNX:
-                _require_running(job, program, sample)
-            framework = FRAMEWORK_NAMES[involved[0]]
-            raise _NotComparableError(f"to compare values, give --reference a Python that has {framework}")
-        with tempfile.TemporaryDirectory() as scratch:
-            return _compare_outputs(job, written, program, sample, pythons, Path(scratch))
-    except _NotComparableError as reason:
-        return Check(f"checked only structure and shapes: {reason}")
+        _require_independent_runs(job)
+        comparison = _compare(job, maker, _tolerance(job) if tolerance is None else Tolerance.of(tolerance))
+    except NotComparableError as reason:
+        sizes = require_running(job, maker) if job.writer.format is ONNX else ""
+        checked = f"structure and shapes{sizes}" if job.writer.format.is_readable else "that the code is valid Python"
+        return Check(f"checked only {checked}: {reason}")
+    return _summary(comparison)
 
 
-def _require_running(job: Job, program: Program, sample: Mapping[str, ArrayLike]) -> None:
-    """Loading proves that ONNX Runtime has every kernel. Only the user's own inputs are sure to be valid."""
-    from netfmt.runtime import Session
+def _require_independent_runs(job: Job) -> None:
+    """netfmt against itself shows only what a step on one side alone does: a pass, or the layout of an .nnb."""
+    source, target = job.source.reading.format, job.writer.format
+    if not target.is_readable and not job.written.read_back and target.framework not in job.interpreters:
+        raise NotComparableError(_advice(target))
+    if not (job.interpreters or source is ONNX or job.writer.optimize or job.written.read_back):
+        raise NotComparableError(_advice(source if source.framework else target))
+    if NNP.framework in job.interpreters:
+        for call in job.program.calls:
+            if call.type in RANDOM_IN_NNABLA:
+                raise NotComparableError(f"{call.type} is always random in nnabla, so outputs cannot be compared")
 
-    try:
-        session = Session(job.path, optimize=False)
-    except UnsupportedError as error:
-        raise MismatchError(str(error)) from error
-    for feed in feeds_for(program, sample).feeds[:1] if sample else ():
-        session.run(feed)
+
+def _advice(lacking: Format) -> str:
+    if not lacking.framework:
+        return "nothing but netfmt runs the source here, so there are no values to compare with"
+    return f"to compare values with real {lacking.title}, set {option('reference')} to auto, or to a Python that has it"
 
 
-def _compare_outputs(
-    job: Job,
-    written: Model | None,
-    program: Program,
-    sample: Mapping[str, ArrayLike],
-    pythons: Mapping[str, str],
-    scratch: Path,
-) -> Check:
-    for call in program.calls:
-        if call.type in _RANDOM or (call.type in _RANDOM_IN_NNABLA and "nnabla" in pythons):
-            raise _NotComparableError(f"{call.type} is random, so outputs cannot be compared")
-    try:
-        source = native_source(job, program, pythons, scratch) or through_onnx(job.source_name, program)
-        result = native_result(job, written, program, pythons, scratch) or _read_back(job, written, program)
-    except UnsupportedError as error:
-        raise _NotComparableError(f"netfmt cannot run both sides, but --reference can: {error}") from error
-    feeds, expected = _expected(source, program, sample)
-    tolerance = job.tolerance or (values.FLOAT16_SCALE_TOLERANCE if job.dtype == "float16" else values.SCALE_TOLERANCE)
-    try:
-        actual = result.run(feeds)
-    except NetfmtError as error:
-        raise MismatchError(f"{source.label} runs, but {result.label} does not: {error}") from error
-    compared = f"{result.label} against {source.label}"
-    largest = 0.0
-    for number, (want, got) in enumerate(zip(expected, actual)):
+def _tolerance(job: Job) -> Tolerance:
+    program = job.program
+    computed = (y for call in program.calls for y in call.outputs)
+    dtypes = {x.dtype for x in (*program.inputs.values(), *computed)}
+    return values.FLOAT16 if job.writer.dtype == "float16" or np.dtype(np.float16) in dtypes else values.DEFAULT
+
+
+def _compare(job: Job, maker: FeedMaker, tolerance: Tolerance) -> Comparison:
+    """Compare with each way to run the source, until one agrees. The error is that of the first which ran."""
+    result = job.result_runner(job.written)
+    failures: list[tuple[Comparison, MismatchError | SourceFailedError]] = []
+    for source in job.source_runners():
+        comparison = Comparison(job, source, result, maker, tolerance)
         try:
-            largest = max(largest, values.largest_error(want, got, tolerance))
-        except MismatchError as error:
-            one = feeds.only(number)
-            culprit = _culprit(job, source, result, one, tolerance)
-            raise MismatchError(f"{error}, comparing {compared} on {one}. {culprit}") from None
-    scale = max((values.largest_value(y) for outputs in expected for y in outputs.values()), default=0)
-    return Check(f"checked {compared} on {feeds}: largest error {largest:.2g}, in values up to {scale:.2g}", largest)
-
-
-def _read_back(job: Job, written: Model | None, source: Program) -> Runner:
-    name = f"{job.path.name} (read back from disk)"
-    program = trace(written or load(job.files), Selection(batch_size=None if written else job.selection.batch_size))
-    runner = through_onnx(name, program)
-    if written is not None or program.has_variable_batch or not source.has_variable_batch:
-        return runner
-
-    def at_shapes_of(feed: Feed) -> Runner:
-        """MXNet's batch can be free where nnabla's cannot, so such a symbol is read anew for each size."""
-        return through_onnx(name, trace(load(job.files, input_shapes={x: feed[x].shape for x in program.inputs})))
-
-    return ForEachFeed(runner.label, at_shapes_of)
-
-
-def _expected(source: Runner, program: Program, sample: Mapping[str, ArrayLike]) -> tuple[Feeds, list[Feed]]:
-    """The source's outputs, on inputs that it accepts and that give numbers rather than NaN, if there are such."""
-    outcome: tuple[Feeds, list[Feed]] | None = None
-    failure = None
-    for positive in (False, True):
-        feeds = feeds_for(program, sample, positive=positive)
-        try:
-            outcome = feeds, source.run(feeds)
+            comparison.run()
+            return comparison
+        except (MismatchError, SourceFailedError) as error:
+            failures.append((comparison, error))
         except UnsupportedError as error:
-            raise _NotComparableError(f"{source.label} gives nothing to compare with: {error}") from error
-        except NetfmtError as error:
-            if sample:
-                raise
-            failure = error
-            continue
-        if sample or all(np.isfinite(y).all() for outputs in outcome[1] for y in outputs.values()):
-            return outcome
-    if outcome is None:
-        raise _NotComparableError(f"{source.label} does not run on seeded inputs (-i gives your own): {failure}")
-    if not any(np.isfinite(y).any() for outputs in outcome[1] for y in outputs.values()):
-        raise _NotComparableError(f"{source.label} gives no finite values on seeded inputs (-i gives your own)")
-    return outcome
+            if not comparison.trials:
+                raise NotComparableError(f"{source.label} gives nothing to compare with: {error}") from error
+            raise MismatchError(f"{source.label} runs, but {result.label} does not: {error}") from error
+    comparison, failure = min(failures, key=lambda pair: isinstance(pair[1], SourceFailedError))
+    if isinstance(failure, SourceFailedError):
+        if maker.sample or job.source.reading.format.framework in job.interpreters:
+            raise UsageError(str(failure))
+        raise NotComparableError(str(failure))
+    if comparison.failed_feed is None:
+        raise failure
+    sentences = [str(failure), comparison.first_difference()]
+    if comparison.failed_feed.kind is Kind.WIDE:
+        sentences.append(f"If your inputs are never that large, check with some of them: {option('sample')}")
+    raise MismatchError(". ".join(sentences))
 
 
-def _culprit(job: Job, source: Runner, result: Runner, feeds: Feeds, tolerance: float) -> str:
-    try:
-        (expected,), (actual,) = source.run(feeds, layers=True), result.run(feeds, layers=True)
-    except NetfmtError as error:
-        return f"The layers could not be compared: {error}"
-    value = values.first_difference(expected, actual, tolerance)
-    if value is None:
-        return "No layer that has the same name on both sides differs"
-    layers = (layer for graph in job.reading.outline().graphs for layer in graph.layers)
-    names = (f'{layer.type} "{layer.name}"' for layer in layers if value in layer.outputs and layer.name)
-    return f'The first layer that differs is {next(names, "the one")} that computes "{value}"'
+def _summary(comparison: Comparison) -> Check:
+    trials, idle = comparison.trials, comparison.idle_outputs()
+    compared = f"{comparison.label} on {comparison.maker.origin}{sizes_text(trial.feed for trial in trials)}"
+    advice = f"Give inputs like the real ones with {option('sample')}"
+    if idle.keys() == comparison.program.outputs.keys():
+        reasons = " or ".join(dict.fromkeys(idle.values()))
+        return Check(f"the check proved nothing: the outputs are {reasons}, comparing {compared}. {advice}")
+    wide = [trial for trial in trials if trial.feed.kind is Kind.WIDE]
+    usual = [trial for trial in trials if trial.feed.kind is not Kind.WIDE]
+    parts = [f"checked {compared}: largest error {_errors(usual or wide)}"]
+    if wide and usual:
+        parts.append(f"on large inputs {_errors(wide)}")
+    parts += comparison.notes
+    if idle:
+        parts.append(
+            f"it proved nothing of {listed(idle, 3)}, which came out {' or '.join(dict.fromkeys(idle.values()))}"
+        )
+    return Check("; ".join(parts), max(trial.error for trial in usual or wide))
+
+
+def _errors(trials: list[Trial]) -> str:
+    scale = max(values.largest_value(y) for trial in trials for y in trial.expected.values())
+    return f"{max(trial.error for trial in trials):.2g}, in values up to {scale:.2g}"

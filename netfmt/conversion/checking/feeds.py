@@ -1,101 +1,246 @@
-"""Inputs for a check: the user's own, or seeded ones that suit the network."""
+"""Inputs for a check: the user's own or seeded ones, at sizes that the network accepts."""
 
 import dataclasses
-from collections.abc import Mapping
+import enum
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from netfmt.errors import ShapeError, unknown_name
-from netfmt.graph.dims import BATCH, at_batch, require_fixed
-from netfmt.graph.program import Program
-from netfmt.graph.variable import Variable
+from netfmt.errors import NetfmtError, ShapeError, UsageError, collecting_warnings, unknown_name
+from netfmt.graph.dims import (
+    BATCH,
+    Shape,
+    Symbolic,
+    depends_on_data,
+    linear_form,
+    require_fixed,
+    size_text,
+    substitute,
+)
+from netfmt.graph.dtypes import EXACT_INTEGERS, INDEX_INPUTS, PREDICATES
+from netfmt.graph.program import Program, fix_sizes
+from netfmt.graph.variable import Call, Variable
 from netfmt.model.tensors import Array
 
-Feed = dict[str, Array]
+Arrays = dict[str, Array]
+SizeValues = dict[Symbolic, int]
 
-# Functions with an input of indices: its position, and that of the input whose `axis` it indexes, if one does.
-_INDEXING = {
+# Functions with an input of indices: its position, and that of the input whose `axis` it indexes.
+_TABLES = {
     "Embed": (0, 1),
-    "Gather": (1, 0),
-    "Take": (1, 0),
-    "TakeAlong": (1, 0),
-    "SoftmaxCrossEntropy": (1, 0),
-    "CategoricalCrossEntropy": (1, 0),
-    "TopNError": (1, 0),
-    "ConfusionMatrix": (1, 0),
-    "OneHot": (0, None),
-    "GatherNd": (1, None),
-    "ScatterNd": (1, None),
-    "ScatterAdd": (1, None),
+    **dict.fromkeys(("Gather", "Take", "TakeAlong", "ScatterAdd"), (1, 0)),
+    **dict.fromkeys(("SoftmaxCrossEntropy", "CategoricalCrossEntropy", "TopNError", "ConfusionMatrix"), (1, 0)),
 }
+_CONDITIONS = ("Where", "BoolGather", "BoolScatter", "BoolFill")
 # Functions whose result is an index whatever their input was.
 _MAKES_INDICES = ("ArgMax", "ArgMin", "TopK", "Max", "Min", "Sort", "TopKData", "SearchSorted", "NonZero", "Shape")
+# The length to try for the first free axis, and what each further one adds, so that a swap of two shows. Odd lengths
+# come first, since they tell floor from ceiling, and then the multiples that skip connections need.
+_LENGTHS = [(35, 6), (48, 16), (64, 32), (96, 32), (13, 2), (8, 4), (131, 6), (128, 64), (5, 2), (256, 64), (224, 0)]
+_LENGTHS += [(3, 0), (2, 0), (512, 128), (640, 0), (1024, 0), (4001, 0), (16000, 0), (1, 0)]
+_MOST_ELEMENTS = 1 << 24
 
 
-@dataclasses.dataclass
-class Feeds:
-    """One feed for each batch size in `batches`, which is empty where the batch is fixed."""
+class Kind(enum.Enum):
+    """How seeded values are drawn."""
 
-    feeds: list[Feed]
-    batches: list[int]
-    origin: str
-
-    def only(self, number: int) -> "Feeds":
-        return Feeds([self.feeds[number]], self.batches[number : number + 1], self.origin)
-
-    def __str__(self) -> str:
-        return f"{self.origin} inputs" + (f" at batch {' and '.join(map(str, self.batches))}" if self.batches else "")
+    USUAL = enum.auto()  # standard normal, and small integers
+    WIDE = enum.auto()  # 0 to 255 for images, and integers that float32 cannot hold
+    POSITIVE = enum.auto()  # for networks that take logarithms or roots
+    SMALL = enum.auto()  # for networks that the others saturate
 
 
-def feeds_for(program: Program, sample: Mapping[str, ArrayLike], *, positive: bool = False) -> Feeds:
-    """`positive` draws from (0, 1), for networks that take logarithms or roots of their inputs."""
-    for name in sample.keys() - program.inputs.keys():
-        raise unknown_name("input", name, program.inputs)
-    given = {name: np.asarray(array) for name, array in sample.items()}
-    sizes = [n for name, x in given.items() for dim, n in zip(program.inputs[name].shape, x.shape) if dim == BATCH]
-    first = sizes[0] if sizes else 2
-    batches = [first, 2 if first > 2 else 3] if program.has_variable_batch else []
-    for name, x in given.items():
-        if x.shape != (shape := require_fixed(at_batch(program.inputs[name].shape, first))):
-            raise ShapeError(f'input "{name}" has shape {x.shape}, but the model takes {shape}')
-    bounds = _index_bounds(program)
-    generator = np.random.default_rng(0)
+@dataclass(frozen=True)
+class Feed:
+    """Inputs for one run. `forced` has values inside the network that take the place of the computed ones."""
 
-    def value(name: str, batch: int) -> Array:
-        variable = program.inputs[name]
-        if name in given:
-            return given[name] if batch == first else _rebatched(given[name], variable, batch)
-        shape, dtype = require_fixed(at_batch(variable.shape, batch)), variable.dtype
-        if variable in bounds or dtype.kind != "f":
-            low = int(positive and variable not in bounds)
-            return np.asarray(generator.integers(low, low + bounds.get(variable, 2), shape), dtype)
-        return np.asarray(generator.uniform(0.1, 0.9, shape) if positive else generator.standard_normal(shape), dtype)
+    inputs: Arrays
+    sizes: SizeValues
+    kind: Kind
+    forced: Arrays = field(default_factory=dict)
 
-    feeds = [{name: value(name, batch) for name in program.inputs} for batch in batches or [first]]
-    return Feeds(feeds, batches, "your" if given else "seeded")
+    def nudged(self, step: float, seed: int) -> "Feed":
+        """With each float changed at random by up to `step` of itself."""
+        generator = np.random.default_rng(seed)
+        inputs = {
+            name: np.asarray(x * generator.uniform(1 - step, 1 + step, x.shape), x.dtype) if x.dtype.kind == "f" else x
+            for name, x in self.inputs.items()
+        }
+        return dataclasses.replace(self, inputs=inputs)
 
 
-def _rebatched(array: Array, variable: Variable, batch: int) -> Array:
-    for axis, (dim, size) in enumerate(zip(variable.shape, array.shape)):
-        if dim == BATCH:
-            array = array.take(np.arange(batch) % max(size, 1), axis)
+def sizes_text(feeds: Iterable[Feed]) -> str:
+    """ " at batch 2 and 3", or " at batch 2, height 35 and at batch 3, height 48", or nothing."""
+    distinct = list(dict.fromkeys(tuple(feed.sizes.items()) for feed in feeds if feed.sizes))
+    if distinct and len(distinct[0]) == 1:
+        return f" at {size_text(distinct[0][0][0])} {' and '.join(str(sizes[0][1]) for sizes in distinct)}"
+    return " and".join(" at " + ", ".join(f"{size_text(name)} {n}" for name, n in sizes) for sizes in distinct)
+
+
+def sizes_in(pairs: Iterable[tuple[Shape, Sequence[object]]]) -> SizeValues:
+    """The values of the free sizes that give each shape the numbers of its partner, as far as it has any."""
+    sizes: SizeValues = {}
+    for shape, numbers in pairs:
+        for dim, number in zip(shape, numbers):
+            if isinstance(number, int) and (form := linear_form(dim)):
+                sizes.setdefault(form[1], max((number - form[2]) // form[0], 1))
+    return sizes
+
+
+class FeedMaker:
+    """Makes feeds for a program. The inputs that `sample` lacks are seeded."""
+
+    def __init__(self, program: Program, sample: Mapping[str, Array], saved_sizes: SizeValues) -> None:
+        for name in sample.keys() - program.inputs.keys():
+            raise unknown_name("input", name, program.inputs)
+        self.program = program
+        self.sample = {name: _in_dtype(name, x, program.inputs[name]) for name, x in sample.items()}
+        self._given_sizes = sizes_in((program.inputs[name].shape, x.shape) for name, x in sample.items())
+        self._saved_sizes = {size: n for size, n in saved_sizes.items() if size in program.free_sizes and size != BATCH}
+        self._bounds = _index_bounds(program, through_hashes=True)
+        self._hard_bounds = _index_bounds(program, through_hashes=False)
+        self._generator = np.random.default_rng(0)
+        for name, x in sample.items():
+            if x.shape != (shape := substitute(program.inputs[name].shape, self._given_sizes)):
+                raise ShapeError(f'input "{name}" has shape {x.shape}, but the model takes {shape}')
+
+    @property
+    def origin(self) -> str:
+        return "your inputs" if self.sample else "seeded inputs"
+
+    def sizes(self) -> Iterator[SizeValues]:
+        """Values for the free sizes at which the shapes fit, starting with the user's, or else the saved ones."""
+        first_batch = self._given_sizes.get(BATCH, 2)
+        batches = itertools.chain([first_batch], itertools.repeat(2 if first_batch > 2 else 3))
+        free = self.program.free_sizes
+        if not set(free) - {BATCH}:
+            yield from ({BATCH: next(batches)} for _ in range(2)) if free else [{}]
+            return
+        batch = next(batches)
+        seen: list[SizeValues] = []
+        for lengths in self._candidates():
+            wanted = lengths | {BATCH: batch} | ({} if seen else self._given_sizes)
+            sizes = {size: wanted[size] for size in free}
+            is_new = all(sizes | {BATCH: 0} != other | {BATCH: 0} for other in seen)
+            if is_new and self._accepts(sizes, any_amount=not seen and bool(self._given_sizes or self._saved_sizes)):
+                seen.append(sizes)
+                yield sizes
+                batch = next(batches)
+
+    def _candidates(self) -> Iterator[SizeValues]:
+        forms = [form for x in self.program.inputs.values() for form in map(linear_form, x.shape) if form]
+        factors = dict.fromkeys(self.program.free_sizes, 1) | {size: factor for factor, size, _ in forms}
+        factors.pop(BATCH, None)
+        if self._saved_sizes.keys() == factors.keys():
+            yield self._saved_sizes
+        for length, step in _LENGTHS:
+            for gap in dict.fromkeys((step, 0)):  # sizes with two names may have to be equal
+                yield {size: math.ceil((length + at * gap) / factors[size]) for at, size in enumerate(factors)}
+
+    def _accepts(self, sizes: SizeValues, *, any_amount: bool) -> bool:
+        shapes = [require_fixed(substitute(x.shape, sizes)) for x in self.program.inputs.values()]
+        if not any_amount and sum(map(math.prod, shapes)) > _MOST_ELEMENTS:
+            return False
+        try:
+            with collecting_warnings():
+                fix_sizes(self.program, sizes)
+        except NetfmtError:
+            return False
+        return True
+
+    def feed(self, sizes: SizeValues, kind: Kind) -> Feed:
+        shapes = {name: require_fixed(substitute(x.shape, sizes)) for name, x in self.program.inputs.items()}
+        # Either of the first two axes can be that of time.
+        steps = min((size for shape in shapes.values() if len(shape) > 1 for size in shape[:2] if size > 1), default=1)
+        inputs = {
+            name: _repeated_to(self.sample[name], shapes[name])
+            if name in self.sample
+            else np.asarray(self._drawn(name, x, shapes[name], kind, steps), x.dtype)
+            for name, x in self.program.inputs.items()
+        }
+        return Feed(inputs, sizes, kind)
+
+    def _drawn(self, name: str, x: Variable, shape: tuple[int, ...], kind: Kind, steps: int) -> Array:
+        draw, is_float = self._generator, x.dtype.kind == "f"
+        if x.dtype.kind == "b" or ("mask" in name.lower() and len(shape) < 4):
+            mask = np.array(draw.integers(0, 2, shape))
+            if shape and shape[-1] > 1:
+                mask[..., 0] = 1  # a row with nothing in it has no softmax
+            return mask
+        if "length" in name.lower() and len(shape) == 1:
+            return draw.integers(1, steps + 1, shape)
+        if x in self._hard_bounds or (x in self._bounds and kind is not Kind.WIDE):
+            return draw.integers(0, self._bounds[x], shape)
+        if is_float and x in self._bounds:
+            return draw.integers(0, min(EXACT_INTEGERS, int(np.finfo(x.dtype).max)), shape)
+        if not is_float:
+            return _integers(draw, x, shape, kind)
+        if kind is Kind.WIDE:
+            return draw.integers(0, 256, shape) if len(shape) >= 4 else 5 * draw.standard_normal(shape)
+        if kind is Kind.POSITIVE:
+            return draw.uniform(0.1, 0.9, shape)
+        return np.asarray(draw.standard_normal(shape) * (0.01 if kind is Kind.SMALL else 1))
+
+
+def _integers(draw: np.random.Generator, x: Variable, shape: tuple[int, ...], kind: Kind) -> Array:
+    """Never 0, which may be a divisor."""
+    if kind is not Kind.WIDE:
+        return draw.integers(1, 3 if kind is Kind.SMALL else 10, shape)
+    if x.dtype.itemsize > 2:
+        # Timestamps, in seconds or milliseconds. They lie close together, so that their differences need every digit.
+        return 1_700_000_000 * (1000 if x.dtype.itemsize > 4 else 1) + draw.integers(0, 1000, shape)
+    limits = np.iinfo(x.dtype)
+    values = draw.integers(limits.min + 1, limits.max + 1, shape)
+    return np.where(values == 0, 1, values)
+
+
+def _in_dtype(name: str, array: Array, x: Variable) -> Array:
+    with np.errstate(all="ignore"):
+        fitted = array.astype(x.dtype)
+    if x.dtype.kind != "f" and not np.array_equal(fitted, array):
+        raise UsageError(f'input "{name}" takes {x.dtype}, which cannot hold the values given')
+    return fitted
+
+
+def _repeated_to(array: Array, shape: tuple[int, ...]) -> Array:
+    for axis, (have, want) in enumerate(zip(array.shape, shape)):
+        if have != want:
+            array = array.take(np.arange(want) % max(have, 1), axis)
     return array
 
 
-def _index_bounds(program: Program) -> dict[Variable, int]:
-    """For each variable that ends up as an index, a size that keeps it in range."""
+def _index_bounds(program: Program, *, through_hashes: bool) -> dict[Variable, int]:
+    """For each variable that ends up as an index or a count, a bound that keeps it in range.
+
+    Any value makes a valid index once it is a remainder. `through_hashes` bounds such values all the same.
+    """
     bounds: dict[Variable, int] = {}
-
-    def limit(variable: Variable, bound: int) -> None:
-        bounds[variable] = min(bounds.get(variable, bound), bound)
-
     for call in reversed(program.calls):
-        if call.type in _INDEXING:
-            indices, table = _INDEXING[call.type]
-            size = 2 if table is None else call.present_inputs[table].shape[call.arguments.get("axis", 0)]
-            limit(call.present_inputs[indices], max(size, 1) if isinstance(size, int) else 1)
-        elif call.type not in _MAKES_INDICES and (below := [bounds[y] for y in call.outputs if y in bounds]):
-            for variable in call.present_inputs:
-                limit(variable, min(below))
+        limits = _own_bounds(call)
+        is_closed = (
+            call.type in _MAKES_INDICES or call.type in PREDICATES or (call.type == "Mod2" and not through_hashes)
+        )
+        if not is_closed and (below := [bounds[y] for y in call.outputs if y in bounds]):
+            limits = dict.fromkeys(call.present_inputs, min(below)) | limits
+        for x, bound in limits.items():
+            bounds[x] = min(bounds.get(x, bound), bound)
     return bounds
+
+
+def _own_bounds(call: Call) -> dict[Variable, int]:
+    inputs = call.inputs
+    if call.type in _TABLES:
+        indices, table = (call.present_inputs[at] for at in _TABLES[call.type])
+        size = table.shape[call.arguments.get("axis", 0)]
+        return {indices: max(size, 1) if isinstance(size, int) else 2}
+    if call.type in INDEX_INPUTS and call.type not in _CONDITIONS:
+        return {x: 2 for at, x in enumerate(inputs) if at in INDEX_INPUTS[call.type] and x is not None}
+    # An integer here may be an exponent, a number of steps, or a size to allocate.
+    has_body = any(isinstance(argument, Program) for argument in call.arguments.values())
+    makes_size = any(depends_on_data(*y.shape) for y in call.outputs) and call.type == "SourceNode"
+    if has_body or makes_size or call.type == "Pow2":
+        return {x: 4 for x in call.present_inputs if x.dtype.kind in "iu"}
+    return {}

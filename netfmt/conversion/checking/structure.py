@@ -1,38 +1,47 @@
 """What can be checked of a result without anything to compare its values with."""
 
-import json
-import re
+import itertools
+from collections.abc import Sequence
 
-from netfmt.api import describe
-from netfmt.conversion.checking.sides import Job
-from netfmt.errors import MismatchError, listed
-from netfmt.formats.registry import MXNET, ONNX
-from netfmt.graph.dims import Shape, at_batch
-from netfmt.graph.program import Program, fix_batch
-from netfmt.message.editing import cast, selected
-from netfmt.message.selection import Selection
+from netfmt.api import describe, load
+from netfmt.conversion.checking.feeds import FeedMaker, Kind, sizes_text
+from netfmt.conversion.checking.job import Job
+from netfmt.conversion.checking.runners import Run
+from netfmt.conversion.writing import WrittenModel
+from netfmt.errors import MismatchError, NetfmtError, UnsupportedError, listed
+from netfmt.formats.registry import ONNX
+from netfmt.graph.dims import BATCH, Shape, substitute
 from netfmt.model.model import Model
-from netfmt.model.outline import GraphOutline
 from netfmt.model.tensors import Tensor, array_of
 
 
-def require_same_content(job: Job, written: Model) -> str:
-    """Compare a result in which nothing was translated with what was saved. Returns what was compared."""
-    assert job.model is not None
-    model = cast(job.model, job.dtype) if job.dtype else job.model
-    model = model if job.selection == Selection() else selected(model, job.selection)
-    if written.proto.network and written.proto.SerializeToString() != model.proto.SerializeToString():
+def require_same_content(written: WrittenModel) -> str:
+    """Compare nnabla's message, or weights, with what was saved. Returns what was compared."""
+    model = written.model
+    assert model is not None
+    found = load(written.files)
+    if found.proto.network and found.proto.SerializeToString() != model.proto.SerializeToString():
         raise MismatchError("the networks or their set-up read back differently")
-    # HDF5 tidies the slashes in a name, so tensors pair by position.
-    if len(written.parameters) != len(model.parameters):
-        lost = [name for name in model.parameters if name not in written.parameters]
+    _require_same_weights(model, found)
+    count = len(model.parameters)
+    parts = ["the graph"] if found.proto.network else []
+    if count:
+        parts.append("the one weight" if count == 1 else f"all {count:,} weights")
+    return " and ".join(parts) or "the file"
+
+
+def _require_same_weights(saved: Model, found: Model) -> None:
+    if len(found.parameters) != len(saved.parameters):
+        lost = [name for name in saved.parameters if name not in found.parameters]
         raise MismatchError(f"the weights {listed(lost)} are missing when it is read back")
-    same_names = written.parameters.keys() == model.parameters.keys()
-    for name, other in zip(model.parameters, model.parameters if same_names else written.parameters):
-        if not _same_values(model.parameters.lazy(name), written.parameters.lazy(other)):
+    # HDF5 tidies the slashes in a name, so then tensors pair by position.
+    same_names = found.parameters.keys() == saved.parameters.keys()
+    has_roles = "mxnet.aux" in saved.metadata and "mxnet.aux" in found.metadata
+    for name, other in zip(saved.parameters, saved.parameters if same_names else found.parameters):
+        if not _same_values(saved.parameters.lazy(name), found.parameters.lazy(other)):
             raise MismatchError(f'weight "{name}" reads back differently')
-    weights = {0: [], 1: ["the one weight"]}.get(len(model.parameters), [f"all {len(model.parameters):,} weights"])
-    return " and ".join(["the graph"] * bool(written.proto.network) + weights) or "the file"
+        if has_roles and name in saved.parameters.frozen and other not in found.parameters.frozen:
+            raise MismatchError(f'the auxiliary state "{name}" reads back as an argument')
 
 
 def _same_values(saved: Tensor, found: Tensor) -> bool:
@@ -42,39 +51,62 @@ def _same_values(saved: Tensor, found: Tensor) -> bool:
     return same_shape and array_of(saved).astype(values.dtype, copy=False).tobytes() == values.tobytes()
 
 
-def require_same_interface(job: Job, program: Program) -> GraphOutline:
-    """The result's own format must accept it, with the source's inputs and the shapes of its outputs."""
-    if job.target_format is ONNX:
+def require_same_interface(job: Job) -> None:
+    """The result's own format must accept it, with the inputs and outputs that the source has."""
+    written, program, target = job.written, job.program, job.writer.format
+    if written.read_back:  # that compares them itself
+        return
+    if not target.is_readable:
+        try:
+            compile(written.path.read_bytes(), written.path.name, "exec")
+        except SyntaxError as error:
+            raise MismatchError(f"it is not valid Python: {error}") from error
+        return
+    if target is ONNX:
         import onnx
 
         try:
-            onnx.checker.check_model(job.path, full_check=True)
+            onnx.checker.check_model(written.path, full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             raise MismatchError(f"ONNX's checker rejects it: {' '.join(str(error).split())}") from error
-    (graph,) = describe(job.files[:1] if job.target_format is ONNX else job.files).graphs
-    if extra := [name for name in graph.inputs if name not in program.inputs]:
+    graph = describe(written.files[:1] if target is ONNX else written.files).graphs[0]
+    inputs = {port.name for port in written.interface.inputs.values()}
+    if extra := [name for name in graph.inputs if name not in inputs]:
         raise MismatchError(f"it has the inputs {listed(extra)}, which the source has not")
-    if len(graph.outputs) != len(program.outputs):
-        raise MismatchError(f"it has {len(graph.outputs)} outputs, not {len(program.outputs)}")
-    for (name, variable), result in zip(program.outputs.items(), graph.outputs):
-        if result in graph.shapes and not _fits(variable.shape, graph.shapes[result], program.batch_size):
-            raise MismatchError(f'output "{name}" has shape {graph.shapes[result]}, not {variable.shape}')
-    return graph
+    for name, y in program.outputs.items():
+        port = written.interface.outputs.get(name)
+        if port is None or not (port.name in graph.outputs or port.name in graph.shapes):
+            raise MismatchError(f'it has no output "{name}"')
+        if port.name in graph.shapes and not _fits(y.shape, graph.shapes[port.name]):
+            raise MismatchError(f'output "{name}" has shape {graph.shapes[port.name]}, not {y.shape}')
 
 
-def as_written(job: Job, program: Program, written: GraphOutline) -> Program:
-    """The program at a fixed batch, if the exporter had to fix it. It has warned of that."""
-    if job.target_format is MXNET:  # its outline shows the batch as netfmt would import it, not as declared
-        nodes = (node for node in json.loads(job.path.read_bytes())["nodes"] if node["name"] in written.inputs)
-        is_open = any(re.search(r"\b0\b", node.get("attrs", {}).get("__shape__", "")) for node in nodes)
-    else:
-        is_open = any(isinstance(size, str) for name in written.inputs for size in written.shapes[name])
-    return fix_batch(program) if program.has_variable_batch and not is_open else program
+def require_running(job: Job, maker: FeedMaker) -> str:
+    """Load an ONNX result, which proves that the runtime has every kernel. Returns at which sizes it was run too.
+
+    It is run on the user's inputs, and where sizes other than the batch are free, to see that its outputs follow them.
+    """
+    program = job.program
+    is_worth_running = maker.sample or set(program.free_sizes) - {BATCH}
+    feeds = [maker.feed(sizes, Kind.USUAL) for sizes in itertools.islice(maker.sizes(), 2 if is_worth_running else 0)]
+    try:
+        runs = job.result_runner(job.written).run(feeds)
+    except UnsupportedError as error:
+        raise MismatchError(str(error)) from error
+    if maker.sample and runs and isinstance(runs[0], NetfmtError):  # only those are sure to be valid
+        raise runs[0]
+    ran = [(feed, run) for feed, run in zip(feeds, runs) if isinstance(run, Run)]
+    for feed, run in ran:
+        for name, y in run.outputs:
+            if name in program.outputs and not _fits(
+                shape := substitute(program.outputs[name].shape, feed.sizes), y.shape
+            ):
+                raise MismatchError(f'output "{name}" has shape {y.shape}{sizes_text([feed])}, not {shape}')
+    return sizes_text(feed for feed, _ in ran)
 
 
-def _fits(expected: Shape, found: tuple[int | str, ...], batch_size: int) -> bool:
-    sizes = at_batch(expected, batch_size) or (1,)
-    found = found or (1,)
-    return len(sizes) == len(found) and all(
-        a == b or not isinstance(a, int) or isinstance(b, str) for a, b in zip(sizes, found)
-    )
+def _fits(expected: Shape, found: Sequence[int | str]) -> bool:
+    """MXNet has no scalars."""
+    expected, found = expected or (1,), found or (1,)
+    numbers = ((a, b) for a, b in zip(expected, found) if isinstance(a, int) and isinstance(b, int))
+    return len(expected) == len(found) and all(a == b for a, b in numbers)

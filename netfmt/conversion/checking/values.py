@@ -1,58 +1,126 @@
 """Decides whether two runs agree."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from netfmt.errors import MismatchError
 from netfmt.model.tensors import Array
 
-RELATIVE_TOLERANCE = 1e-3
-# An element near zero is a sum of larger terms, so its error follows the array's largest value.
-SCALE_TOLERANCE = 1e-4
-ABSOLUTE_TOLERANCE = 1e-6
-# Weights that were cast to float16 keep three digits.
-FLOAT16_SCALE_TOLERANCE = 1e-2
+# Floats that are all whole and below this are indices or counts, for which being near is of no use.
+_LARGEST_INDEX = 2**20
+# Values that stand this far above the rest are of another kind, as a mask's -1e4 is.
+_GAP = 100
+# Two rounding rules that are both right may part on this share of an array's values, by one step.
+_FLIPPED_SHARE = 0.02
 
 
-def largest_error(expected: Mapping[str, Array], actual: Mapping[str, Array], scale_tolerance: float) -> float:
-    """The largest error over all outputs, or MismatchError. They pair by name if all names were kept, else in order."""
-    if len(expected) != len(actual):
-        raise MismatchError(f"there are {len(actual)} outputs, not {len(expected)}")
-    results = [actual[name] for name in expected] if actual.keys() == expected.keys() else actual.values()
+@dataclass(frozen=True)
+class Tolerance:
+    """A float may be off by `relative` of itself, plus `of_scale` of its array's usual values, plus `absolute`.
+
+    An element near zero is a sum of larger terms, so its error follows its neighbours. `rounding` is a little more
+    than the relative step between two floats.
+    """
+
+    relative: float
+    of_scale: float
+    absolute: float
+    rounding: float = 2**-20
+
+    @classmethod
+    def of(cls, share: float) -> "Tolerance":
+        return cls(share, share / 10, share / 1000)
+
+
+DEFAULT = Tolerance.of(1e-3)
+FLOAT16 = Tolerance(1e-2, 1e-2, 1e-4, 2**-10)
+
+
+def largest_error(
+    expected: Mapping[str, Array],
+    actual: Mapping[str, Array],
+    tolerance: Tolerance = DEFAULT,
+    slack: Mapping[str, Array] | None = None,
+    kind: str = "output",
+) -> float:
+    """The largest error over all of `expected`, or MismatchError. `slack` is a further error to allow."""
     largest = 0.0
-    for (name, want), got in zip(expected.items(), results):
+    for name, want in expected.items():
+        got = actual[name]
         # MXNet has no scalars.
         if want.shape != got.shape and not want.size == got.size == 1:
-            raise MismatchError(f'output "{name}" has shape {got.shape}, not {want.shape}')
-        error, agrees = _compared(want, got, scale_tolerance)
-        if not agrees:
-            raise MismatchError(f'output "{name}" is off by up to {error:.3g}')
-        largest = max(largest, error)
+            raise MismatchError(f'{kind} "{name}" has shape {got.shape}, not {want.shape}')
+        error, wrong = _compare(want, got, tolerance, (slack or {}).get(name, 0.0))
+        if wrong.any():
+            at = int(np.argmax(np.where(wrong, error, -1)))
+            values = f"{got.ravel()[at]!s} for {want.ravel()[at]!s}"
+            counts = f"{np.count_nonzero(wrong):,} of {want.size:,} values"
+            raise MismatchError(f'{kind} "{name}" is off by up to {error[at]:.3g} ({values}) in {counts}')
+        largest = max(largest, float(error.max(initial=0)))
     return largest
+
+
+def agree(want: Array, got: Array, tolerance: Tolerance) -> bool:
+    return want.size == got.size and not _compare(want, got, tolerance, 0.0)[1].any()
 
 
 def largest_value(array: Array) -> float:
     return float(np.abs(array[np.isfinite(array)], dtype=np.float64).max(initial=0))
 
 
-def first_difference(expected: Mapping[str, Array], actual: Mapping[str, Array], scale_tolerance: float) -> str | None:
-    """The first layer, in the order of `expected`, that both runs have and that differs."""
-    for name, want in expected.items():
-        got = actual.get(name)
-        if got is not None and (got.size != want.size or not _compared(want, got, scale_tolerance)[1]):
-            return name
-    return None
+def slack_for_noise(want: Array, others: list[Array], tolerance: Tolerance, *, is_capped: bool) -> Array:
+    """How far rounding alone moves each value, judged by `others`: the same from inputs that differ in their last bits.
+
+    No other program can be nearer to the source than that. But a step in the function looks like noise too, so
+    `is_capped` allows no more than the largest value would.
+    """
+    if want.dtype.kind != "f" or any(other.shape != want.shape for other in others) or not (others and want.size):
+        return np.zeros(())
+    with np.errstate(invalid="ignore"):
+        noise = np.nan_to_num(np.abs(np.array(others, np.float64) - want), posinf=0).max(axis=0).ravel()
+    slack: Array = 4 * np.maximum(noise, np.median(noise))
+    return np.minimum(slack, tolerance.of_scale * largest_value(want)) if is_capped else slack
 
 
-def _compared(want: Array, got: Array, scale_tolerance: float) -> tuple[float, bool]:
-    exact = want.dtype.kind != "f"
-    if want.dtype == np.float16:
-        scale_tolerance = max(scale_tolerance, FLOAT16_SCALE_TOLERANCE)
-    want, got = (np.asarray(array, np.float64).ravel() for array in (want, got))
-    finite = np.isfinite(want) & np.isfinite(got)
-    if not np.array_equal(want[~finite], got[~finite], equal_nan=True):
-        return float("inf"), False
-    errors, sizes = np.abs(want[finite] - got[finite]), np.abs(want[finite])
-    allowed = RELATIVE_TOLERANCE * sizes + scale_tolerance * sizes.max(initial=0) + ABSOLUTE_TOLERANCE
-    return float(errors.max(initial=0)), bool(np.all(errors <= (0 if exact else allowed)))
+def slack_for_flips(want: Array, got: Array) -> Array:
+    """One step of a quantized array, if few enough of its values differ to be ties that were rounded the other way."""
+    levels = np.unique(want).astype(np.float64)
+    if want.shape != got.shape or len(levels) < 2:
+        return np.zeros(())
+    step = np.diff(levels).min()
+    flips = np.count_nonzero(np.abs(want.astype(np.float64) - got) > step / 2)
+    return np.asarray(step if flips <= _FLIPPED_SHARE * want.size else 0.0)
+
+
+def _compare(want: Array, got: Array, tolerance: Tolerance, slack: Array | float) -> tuple[Array, Array]:
+    """Each element's error, and whether it is too large."""
+    want, got = want.ravel(), got.ravel()
+    same = (want == got) | (np.isnan(want) & np.isnan(got))
+    with np.errstate(invalid="ignore", over="ignore"):
+        error = np.where(same, 0, np.abs(want.astype(np.float64) - got))
+    error[np.isnan(error)] = np.inf
+    if want.dtype.kind != "f" or got.dtype.kind != "f" or (tolerance is DEFAULT and _are_whole(want, got)):
+        return error, ~same & ((error > slack) | (error == 0))  # past 2^53, float64 misses a difference
+    sizes = np.where(np.isfinite(want), np.abs(want, dtype=np.float64), 0)
+    allowed = tolerance.relative * sizes + tolerance.absolute + slack
+    if np.any(error > allowed):
+        allowed += tolerance.of_scale * _usual_size(sizes)
+    return error, error > allowed
+
+
+def _are_whole(*arrays: Array) -> bool:
+    return all(largest_value(x) < _LARGEST_INDEX and np.array_equal(x, np.round(x)) for x in arrays)
+
+
+def _usual_size(sizes: Array) -> float:
+    """The largest size, leaving out those that stand apart from the rest, however many of them there are."""
+    ordered = np.sort(sizes[sizes > 0])
+    if not ordered.size:
+        return 0.0
+    # One or two values may be that small by chance.
+    fewest = min(3, (ordered.size + 1) // 2)
+    gaps = np.flatnonzero(ordered[fewest:] > _GAP * ordered[fewest - 1 : -1])
+    usual = ordered[: fewest + gaps[0]] if gaps.size else ordered
+    return float(min(usual[-1], _GAP * usual[usual.size // 10]))
