@@ -207,7 +207,7 @@ def convert(
     except MismatchError as error:
         raise MismatchError(f"{target} was not written: {error}") from None
     result.inputs, result.outputs = list(written.interface.inputs.values()), list(written.interface.outputs.values())
-    if result.files and writes_epoch:
+    if result.files and writes_epoch and isinstance(target, Path):
         warn_of_later_epoch(target, options.epoch)
     return result
 
