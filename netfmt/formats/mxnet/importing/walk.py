@@ -1,5 +1,6 @@
 """One pass over a symbol that converts every node it can, and keeps what went wrong with the others."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -28,7 +29,8 @@ from netfmt.model.tensors import Array, Tensor, array_of
 TASK = "convert from MXNet"
 NO_RULE = "there is no rule for this operator"
 
-_FILLED = ("_zeros", "_ones", "_full", "_npi_zeros", "_npi_ones", "_npi_full")
+# Their `shape` may leave sizes open.
+_FILLED = re.compile(r"(_npi)?_(zeros|ones|full)|_random_\w+(?<!_like)")
 # Operators whose inputs' axes do not correspond.
 _UNALIGNED = ("dot", "take", "gather_nd")
 
@@ -175,7 +177,7 @@ class Walk:
         if plugin := context.plugins.get(operator_name(node)):
             return plugin(node, inputs, context.training)
         filled = {}
-        if node.op in _FILLED:
+        if _FILLED.fullmatch(node.op):
             unknown = -1 if self.symbol.numpy_shapes else 0
             sizes = enumerate(node.get("shape", Ints, ()))
             filled["shape"] = tuple(self._open_size(index, axis) if size == unknown else size for axis, size in sizes)

@@ -30,7 +30,7 @@ def weight_shapes(node: Node, x: Shape) -> list[Shape]:
             return [(units, size_of(x[1:]) if node.get("flatten", bool, True) else x[-1]), (units,)]
         case "Embedding":
             return [(node.get("input_dim", int, 0), node.get("output_dim", int, 0))]
-        case "RNN" if node.get("projection_size", int | None) is None:
+        case "RNN":
             return [(_packed_size(node, x[-1]),)]
         case "UpSampling":
             scale = node.get("scale", int, 1)
@@ -50,8 +50,10 @@ def usual_weight_shapes(node: Node, x: Shape) -> list[Shape]:
 def _packed_size(node: Node, features: Dim) -> Dim:
     hidden, layers = node.get("state_size", int, 0), node.get("num_layers", int, 1)
     directions = 1 + node.get("bidirectional", bool, False)
-    columns = features + (layers - 1) * directions * hidden + layers * (hidden + 2)
-    size: Dim = directions * len(GATES.get(node.get("mode", str, ""), ())) * hidden * columns
+    projected = (node.get("mode", str) == "lstm" and node.get("projection_size", int | None)) or 0
+    width = projected or hidden
+    columns = features + (layers - 1) * directions * width + layers * (width + 2)
+    size: Dim = directions * hidden * (len(GATES.get(node.get("mode", str, ""), ())) * columns + layers * projected)
     return size
 
 

@@ -71,19 +71,6 @@ def test_outputs_with_one_name_stay_apart():
         load(graph, outputs=["fwd"])
 
 
-def test_missing_shapes_say_what_the_weights_imply():
-    image = op("_minus_scalar", x(name="image"), scalar=127.5)
-    features = op("Convolution", image, w(4, 3, 1, 1), kernel=(1, 1), num_filter=4, no_bias=True)
-    with pytest.raises(netfmt.UsageError, match=r'"image", "extra".*\(batch, 3, height, width\).*7 values a sample'):
-        load(Graph(features, dense(x(name="extra"), w(2, 7))), input_shapes={})
-
-
-def test_missing_shapes_of_a_recurrent_layer():
-    graph = Graph(rnn("lstm", 2, 2, [x(name="h"), op("_zeros", shape=(4, 0, 2))], x(name="data")))
-    with pytest.raises(netfmt.UsageError, match=r'"data".*\(steps, batch, 3\).*"h".*\(4, batch, 2\)'):
-        load(graph, input_shapes={})
-
-
 def test_labels_of_a_margin_loss_point_to_outputs():
     margins = op("one_hot", op("null", name="softmax_label"), depth=2)
     with pytest.raises(netfmt.UsageError, match=r'needs the label "softmax_label".*--outputs\) scores_output'):
@@ -154,7 +141,6 @@ def test_a_detector_with_its_training_nodes():
             "nothing",
         ),
         (op("LRN", x(1, 3, 2, 2), nsize=2), "even"),
-        (op("mean", op("Cast", x(2), dtype="int32")), "integer"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -246,7 +232,7 @@ def test_training_keeps_what_inference_drops():
 @pytest.mark.parametrize(
     ("head", "function"),
     [
-        (op("Dropout", x(2, 3), mode="always", axes=(1,)), "Dropout"),
+        (op("Dropout", x(2, 3), mode="always", axes=(1,)), "Rand"),
         (op("_random_uniform_like", x(2, 3), high=2), "Rand"),
         (op("_random_normal_like", x(2, 3), scale=2), "Randn"),
     ],

@@ -1,18 +1,22 @@
 """Rules for dense layers, convolution and pooling."""
 
 import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 from netfmt import functions as F
 from netfmt.errors import ShapeError, UnsupportedError
 from netfmt.formats.mxnet.attributes import Ints
 from netfmt.formats.mxnet.importing.book import imports, one_of
-from netfmt.formats.mxnet.importing.dtypes import LOWEST
+from netfmt.formats.mxnet.importing.dtypes import lowest
 from netfmt.formats.mxnet.importing.rules.elementwise import cube_root
 from netfmt.graph.build import windows
 from netfmt.graph.build.layout import as_matrix, move_axis, transpose
+from netfmt.graph.build.layout import pad as padded
+from netfmt.graph.build.ranking import largest
 from netfmt.graph.dims import require_fixed
 from netfmt.graph.operators import Window
+from netfmt.graph.shapes.checks import rank
 from netfmt.graph.variable import Variable
 
 _CHANNELS_FIRST = (None, "NCW", "NCHW", "NCDHW")
@@ -39,12 +43,11 @@ def _windows(kernel: Ints, stride: Ints, dilate: Ints, pad: Ints) -> list[Window
     ]
 
 
-def _sizes_under(x: Variable, axes: Sequence[Window]) -> tuple[int, ...]:
-    """The spatial sizes. nnabla would let a window overhang them, where MXNet does not."""
-    sizes = require_fixed(x.shape[2:])
-    if len(sizes) != len(axes) or any(window.count(size) < 1 for window, size in zip(axes, sizes)):
+def _check_fit(x: Variable, axes: Sequence[Window]) -> None:
+    """nnabla would let a window overhang the input, where MXNet does not."""
+    counts = [window.count(size) for window, size in zip(axes, x.shape[2:])]
+    if x.ndim != len(axes) + 2 or any(isinstance(count, int) and count < 1 for count in counts):
         raise ShapeError(f"its kernel does not fit an input of shape {x.shape}. Check the input shapes")
-    return sizes
 
 
 @imports("FullyConnected", ignores="num_hidden")
@@ -75,7 +78,7 @@ def convolution(
     channel_axis = -1 if layout in _CHANNELS_LAST else 1
     x, weight = move_axis(x, channel_axis, 1), move_axis(weight, channel_axis, 1)
     axes = _windows(kernel, stride, dilate, pad)
-    _sizes_under(x, axes)
+    _check_fit(x, axes)
     return move_axis(windows.convolution(x, weight, bias, axes, num_group), 1, channel_axis)
 
 
@@ -107,7 +110,7 @@ def deconvolution(
     return windows.deconvolution(x, weight, bias, axes, num_group)
 
 
-@imports("Pooling", "Pooling_v1", limit="no average over an empty window")
+@imports("Pooling", limit="no average over an empty window")
 def pooling(
     x: Variable,
     *,
@@ -125,40 +128,87 @@ def pooling(
     one_of("pooling_convention", pooling_convention, "valid", "full", "same")
     channel_axis = -1 if layout in _CHANNELS_LAST else 1
     x = move_axis(x, channel_axis, 1)
-    if global_pool and pool_type == "avg":
-        y = F.global_average_pooling(x) if x.ndim == 4 else F.mean(x, range(2, x.ndim), keepdims=True)
-    elif global_pool:
-        y = _pooled(x, _windows(require_fixed(x.shape[2:]), (), (), ()), pool_type, p_value, True)
+    if global_pool:
+        y = _pooled_globally(x, pool_type, p_value)
     else:
-        axes = _windows(kernel, stride, (), pad)
-        if pooling_convention == "same":
-            axes = [dataclasses.replace(w, overhang=max(w.span - 1 - w.before - w.after, 0)) for w in axes]
-        sizes = _sizes_under(x, axes)
-        if pooling_convention == "full":
-            axes = [dataclasses.replace(w, overhang=w.stride - 1) for w in axes]
-        axes = [window.at(size) for window, size in zip(axes, sizes)]
+        axes = _pooling_windows(x, kernel, stride, pad, pooling_convention)
         y = _pooled(x, axes, pool_type, p_value, count_include_pad is not False)
     return move_axis(y, 1, channel_axis)
 
 
+@imports("Pooling_v1")
+def first_pooling(
+    x: Variable,
+    *,
+    kernel: Ints = (),
+    stride: Ints = (),
+    pad: Ints = (),
+    pool_type: str = "max",
+    global_pool: bool = False,
+    pooling_convention: str = "valid",
+) -> Variable:
+    """Its padding is zeros, in a maximum too, and an average always divides by the size of the whole kernel."""
+    one_of("pool_type", pool_type, "max", "avg", "sum")
+    one_of("pooling_convention", pooling_convention, "valid", "full")
+    if global_pool:
+        return _pooled_globally(x, pool_type, None)
+    axes = _pooling_windows(x, kernel, stride, pad, pooling_convention)
+    if pool_type == "max":
+        x = padded(x, [(window.before, window.after) for window in axes])
+        axes = [dataclasses.replace(window, before=0, after=0) for window in axes]
+    elif pool_type == "avg" and any(window.overhang for window in axes):
+        return windows.sum_pool(x, axes) / math.prod(kernel)
+    return _pooled(x, axes, pool_type, None, count_padding=True)
+
+
+def _pooling_windows(x: Variable, kernel: Ints, stride: Ints, pad: Ints, convention: str) -> list[Window]:
+    axes = _windows(kernel, stride, (), pad)
+    if convention == "same":
+        axes = [dataclasses.replace(w, overhang=max(w.span - 1 - w.before - w.after, 0)) for w in axes]
+    _check_fit(x, axes)
+    if convention == "full":
+        axes = [dataclasses.replace(w, overhang=w.stride - 1) for w in axes]
+    return [window.at(size) for window, size in zip(axes, x.shape[2:])]
+
+
+def _pooled_globally(x: Variable, pool_type: str, p: int | None) -> Variable:
+    rank("its input", x.shape, 3, 4, 5)
+    axes = range(2, x.ndim)
+    if pool_type == "avg":
+        return F.global_average_pooling(x) if x.ndim == 4 else F.mean(x, axes, keepdims=True)
+    if pool_type == "max":
+        return largest(x, axes, keepdims=True)
+    return _summed(lambda values: F.sum(values, axes, keepdims=True), x, pool_type, p)
+
+
 def _pooled(x: Variable, axes: Sequence[Window], pool_type: str, p: int | None, count_padding: bool) -> Variable:
-    one_of("pool_type", pool_type, "max", "avg", "sum", "lp")
     if pool_type == "max":
         y = windows.max_pool(x, axes)
-        return F.maximum_scalar(y, LOWEST) if _has_empty_window(x, axes, False) else y
+        return F.maximum_scalar(y, lowest(y.dtype)) if _may_have_empty_window(x, axes, False) else y
     if pool_type == "avg":
-        if _has_empty_window(x, axes, count_padding):
+        if _may_have_empty_window(x, axes, count_padding):
+            require_fixed(x.shape[2:])
             raise UnsupportedError("one of its windows holds nothing to average, and MXNet's back ends differ on that")
         return windows.average_pool(x, axes, count_padding)
+    return _summed(lambda values: windows.sum_pool(values, axes), x, pool_type, p)
+
+
+def _summed(total: Callable[[Variable], Variable], x: Variable, pool_type: str, p: int | None) -> Variable:
+    one_of("pool_type", pool_type, "sum", "lp")
     if pool_type == "sum" or p == 1:
-        return windows.sum_pool(x, axes)
+        return total(x)
     one_of("p_value", p, 2, 3)
-    return windows.sum_pool(x * x, axes) ** 0.5 if p == 2 else cube_root(windows.sum_pool(x * x * x, axes))
+    return total(x * x) ** 0.5 if p == 2 else cube_root(total(x * x * x))
 
 
-def _has_empty_window(x: Variable, axes: Sequence[Window], count_padding: bool) -> bool:
-    for window, size in zip(axes, require_fixed(x.shape[2:])):
-        last_start = (window.count(size) - 1) * window.stride - window.before
-        if last_start >= size + window.after * count_padding or (window.before >= window.kernel and not count_padding):
+def _may_have_empty_window(x: Variable, axes: Sequence[Window], count_padding: bool) -> bool:
+    for window, size in zip(axes, x.shape[2:]):
+        if isinstance(size, int):
+            past_the_end = int(window.count(size) - 1) * window.stride - window.before - size
+        else:  # at the worst size
+            past_the_end = window.after + window.overhang - window.span
+        if past_the_end >= (window.after if count_padding else 0):
+            return True
+        if window.before >= window.kernel and not count_padding:
             return True
     return False

@@ -3,17 +3,19 @@
 from netfmt import functions as F
 from netfmt.errors import UnsupportedError
 from netfmt.formats.mxnet.importing.book import imports, one_of
+from netfmt.formats.mxnet.importing.dtypes import promoted
+from netfmt.formats.mxnet.operators import BATCH_NORMS
+from netfmt.formats.mxnet.symbol import Node
 from netfmt.graph.build.images import local_response_norm
 from netfmt.graph.build.layout import along, reshape
-from netfmt.graph.shapes.checks import from_start
-from netfmt.graph.variable import Variable
+from netfmt.graph.shapes.checks import from_start, least_rank
+from netfmt.graph.variable import Variable, cast
 
 _NO_STATISTICS = "its mean and variance cannot be outputs"
 
 
 @imports(
-    "BatchNorm",
-    "_contrib_SyncBatchNorm",
+    *BATCH_NORMS,
     ignores="output_mean_var ndev key min_calib_range max_calib_range",
     limit=_NO_STATISTICS,
 )
@@ -30,15 +32,19 @@ def batch_norm(
     use_global_stats: bool = False,
     axis: int = 1,
     training: bool,
+    node: Node,
 ) -> Variable:
+    """On float16 data, the weights and the arithmetic are float32."""
     beta, gamma, mean, variance = (along(weight, axis, x.ndim) for weight in (beta, gamma, mean, variance))
     scale = None if fix_gamma else gamma
     batch_stat = training and not use_global_stats
-    return F.batch_normalization(x, beta, scale, mean, variance, [axis], momentum, eps, batch_stat)
+    y = F.batch_normalization(promoted(x, variance)[0], beta, scale, mean, variance, [axis], momentum, eps, batch_stat)
+    return cast(F.relu(y) if node.op.endswith("WithReLU") else y, x.dtype)
 
 
 @imports("InstanceNorm")
 def instance_norm(x: Variable, gamma: Variable, beta: Variable, *, eps: float = 1e-3) -> Variable:
+    least_rank("its input", x.shape, 3)
     return F.instance_normalization(x, along(beta, 1, x.ndim), along(gamma, 1, x.ndim), eps=eps)
 
 

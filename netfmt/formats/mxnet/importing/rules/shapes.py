@@ -7,9 +7,14 @@ from netfmt import functions as F
 from netfmt.errors import ShapeError
 from netfmt.formats.mxnet.attributes import Bounds, Ints
 from netfmt.formats.mxnet.importing.book import imports, one_of
+from netfmt.formats.mxnet.importing.dtypes import converted_number
 from netfmt.graph.build import images, layout
+from netfmt.graph.build.arithmetic import add
+from netfmt.graph.build.constants import positions, size_as_value
+from netfmt.graph.build.indexing import take
 from netfmt.graph.build.layout import expand, reshape, slice_axis, unsqueeze
-from netfmt.graph.dims import Dim, Shape, require_fixed, size_of
+from netfmt.graph.dims import BATCH, Dim, Shape, always_at_least, equal_size, is_fixed, size_of, symbols_in
+from netfmt.graph.dtypes import INT64
 from netfmt.graph.shapes.checks import from_start, replaced
 from netfmt.graph.variable import Variable
 
@@ -37,9 +42,7 @@ def _decoded(codes: Ints, have: Shape) -> list[Dim]:
             dims += have[axis:]
             axis = len(have)
         elif code == _SPLIT:
-            first, second = itertools.islice(remaining, 2)
-            dims += [have[axis] // second if first == _INFER else first]
-            dims += [have[axis] // first if second == _INFER else second]
+            dims += split_size(have[axis], *itertools.islice(remaining, 2))
         elif code == _MERGE:
             dims += [have[axis] * have[axis + 1]]
         elif code < _SPLIT:
@@ -48,6 +51,12 @@ def _decoded(codes: Ints, have: Shape) -> list[Dim]:
             dims += [have[axis] if code == _COPY else code]
         axis += {_COPY_REST: 0, _MERGE: 2}.get(code, 1)
     return dims
+
+
+def split_size(size: Dim, *parts: int) -> list[Dim]:
+    """Two sizes, of which one may be left to follow from the other."""
+    first, second = parts
+    return [size // second if first == _INFER else first, size // first if second == _INFER else second]
 
 
 @imports("reshape_like")
@@ -75,13 +84,21 @@ def expand_dims(x: Variable, *, axis: int) -> Variable:
     return unsqueeze(x, [axis])
 
 
-@imports("squeeze", limit="with no axis it fixes the batch, since a batch of 1 would go too")
+@imports("squeeze", limit="with no axis it needs every size, since a size of 1 would go too")
 def squeeze(x: Variable, *, axis: Ints | None = None) -> Variable:
-    axes = [at for at, dim in enumerate(require_fixed(x.shape)) if dim == 1] if axis is None else axis
+    axes = squeezed_axes(x, axis)
     return layout.squeeze(x, axes) if len(axes) < x.ndim else reshape(x, (1,))
 
 
-@imports("transpose")
+def squeezed_axes(x: Variable, axis: Ints | None) -> Sequence[int]:
+    if axis is None:
+        return [at for at, dim in enumerate(x.shape) if not always_at_least(dim, 2) and int(dim) == 1]
+    for at in axis:
+        equal_size(x.shape[at], 1, f"axis {at} of {x.shape} does not have size 1")
+    return axis
+
+
+@imports("transpose", "_np_transpose")
 def transpose(x: Variable, *, axes: Ints = ()) -> Variable:
     return layout.transpose(x, axes or range(x.ndim)[::-1])
 
@@ -108,7 +125,7 @@ def concat(*parts: Variable, dim: int = 1) -> Variable:
     return layout.concatenate(parts, dim)
 
 
-@imports("stack")
+@imports("stack", "_npi_stack")
 def stack(*parts: Variable, axis: int = 0) -> Variable:
     return layout.stack(parts, axis)
 
@@ -124,7 +141,10 @@ def slice_channel(x: Variable, *, num_outputs: int, axis: int = 1, squeeze_axis:
 def split(
     x: Variable, *, indices: Ints, axis: int = 1, squeeze_axis: bool = False, sections: int = 0
 ) -> Sequence[Variable]:
-    if sections:
+    size = x.shape[axis]
+    if sections and isinstance(size, int) and size % sections:  # as in NumPy's array_split
+        indices = tuple(part * (size // sections) + min(part, size % sections) for part in range(sections))
+    elif sections:
         return slice_channel(x, num_outputs=sections, axis=axis, squeeze_axis=squeeze_axis)
     return _squeezed(
         [slice_axis(x, axis, *bounds) for bounds in zip(indices, [*indices[1:], None])], axis, squeeze_axis
@@ -143,13 +163,18 @@ def slice_all(x: Variable, *, begin: Bounds, end: Bounds, step: Bounds = ()) -> 
 
 @imports("slice_axis")
 def slice_one(x: Variable, *, axis: int, begin: int, end: int | None = None) -> Variable:
-    return slice_axis(x, axis, begin, end)
+    """Unlike `slice`, it fails on bounds outside the axis. So on a free one, they tell the size of the result."""
+    size = x.shape[axis]
+    y = slice_axis(x, axis, begin, end)
+    start, stop = (bound + size if bound < 0 else bound for bound in (begin, end or 0))
+    length = (size if end is None else stop) - start
+    return y if isinstance(size, int) or y.shape[axis] == length else cropped(x, axis, start, length)
 
 
 @imports("slice_like")
 def slice_like(x: Variable, like: Variable, *, axes: Ints = ()) -> Variable:
     for axis in [from_start(axis, x.ndim) for axis in axes] or range(x.ndim):
-        x = _cropped(x, axis, 0, like.shape[axis])
+        x = cropped(x, axis, 0, like.shape[axis])
     return x
 
 
@@ -158,17 +183,23 @@ def crop(
     x: Variable, like: Variable | None = None, *, offset: Ints = (0, 0), h_w: Ints = (0, 0), center_crop: bool = False
 ) -> Variable:
     for axis, start, size in zip((2, 3), offset, h_w if like is None else like.shape[2:], strict=True):
-        x = _cropped(x, axis, (x.shape[axis] - size) // 2 if center_crop else start, size)
+        x = cropped(x, axis, (x.shape[axis] - size) // 2 if center_crop else start, size)
     return x
 
 
-def _cropped(x: Variable, axis: int, start: Dim, size: Dim) -> Variable:
+def cropped(x: Variable, axis: int, start: Dim, size: Dim) -> Variable:
+    """Exactly `size` elements. Where only run time tells whether the axis has them, the result fails if not."""
     y = slice_axis(x, axis, start, start + size)
-    if y.shape[axis] != size:
+    if y.shape[axis] == size:
+        return y
+    if is_fixed((x.shape[axis], start, size)) or always_at_least(0, size):
         raise ShapeError(
             f"cannot take {size} from position {start} of axis {axis} in {x.shape}. Check the input shapes"
         )
-    return y
+    if symbols_in((y.shape[axis], size)) != (BATCH,) and not is_fixed([size]):
+        return reshape(y, replaced(y.shape, axis, size))
+    indices = positions(size, INT64)
+    return take(x, indices if start == 0 else add(indices, size_as_value(start, INT64)), axis, from_end=False)
 
 
 @imports("Pad")
@@ -176,7 +207,8 @@ def pad(x: Variable, *, mode: str, pad_width: Ints, constant_value: float = 0) -
     one_of("mode", mode, *_PAD_MODES)
     if len(pad_width) != 2 * x.ndim:
         raise ShapeError(f"pad_width {pad_width} does not fit an input of shape {x.shape}")
-    return layout.pad(x, list(zip(pad_width[::2], pad_width[1::2])), _PAD_MODES[mode], constant_value)
+    value = converted_number(x.dtype, constant_value)
+    return layout.pad(x, list(zip(pad_width[::2], pad_width[1::2])), _PAD_MODES[mode], value)
 
 
 @imports("reverse")
@@ -186,7 +218,7 @@ def reverse(x: Variable, *, axis: Ints) -> Variable:
 
 @imports("tile")
 def tile(x: Variable, *, reps: Ints) -> Variable:
-    return F.tile(layout.with_rank(x, len(reps)), (1,) * (x.ndim - len(reps)) + reps)
+    return F.tile(layout.with_rank(x, len(reps)), (1,) * (x.ndim - len(reps)) + reps) if reps else x
 
 
 @imports("repeat")
@@ -199,8 +231,9 @@ def repeat(x: Variable, *, repeats: int, axis: int | None = None) -> Variable:
 
 
 @imports("broadcast_to")
-def broadcast_to(x: Variable, *, shape: Ints) -> Variable:
-    return expand(x, [size or dim for size, dim in zip(shape, x.shape, strict=True)])
+def broadcast_to(x: Variable, *, shape: Ints, numpy_shapes: bool) -> Variable:
+    kept = _INFER if numpy_shapes else _COPY
+    return expand(x, [dim if size == kept else size for size, dim in zip(shape, x.shape, strict=True)])
 
 
 @imports("broadcast_axis")
