@@ -9,7 +9,8 @@ import mxnet as mx
 
 from netfmt.errors import NetfmtError, ShapeError, UsageError
 from netfmt.formats.mxnet.arrays import plain_name
-from netfmt.formats.mxnet.exporting import Layout, to_symbol
+from netfmt.formats.mxnet.exporting import to_symbol
+from netfmt.formats.mxnet.layout import Layout
 from netfmt.gluon.arrays import leaves, to_ndarray
 from netfmt.gluon.batches import named_arrays
 from netfmt.gluon.checks import warn_of_stuck_biases

@@ -18,6 +18,7 @@ from netfmt.gluon.restoring import restore_block
 from netfmt.gluon.weights import Slot, assign, paired, parameters_of, warn_of_unused
 from netfmt.gluon.wiring import Wiring
 from netfmt.io.files import PathLike
+from netfmt.io.locations import Location
 from netfmt.model.model import Model
 
 
@@ -60,7 +61,7 @@ class ParameterDictSaver(Saver):
             raise UsageError(f"{listed(wrong)} must be Gluon Parameters, such as collect_params() gives")
         self._networks = [list(self._slots)]
 
-    def save(self, path: PathLike) -> list[Path]:
+    def save(self, path: PathLike) -> list[Location]:
         weights = {name: slot.read() for name, slot in self._slots.items()}
         return save(with_extension(path, ".params"), Model(parameters=weights))
 
@@ -102,7 +103,7 @@ class NnpSaver(Saver):
         super().__init__(path)
         self._subjects = [_subject(block, input_shapes, trainer, loss)]
 
-    def save(self, path: PathLike) -> list[Path]:
+    def save(self, path: PathLike) -> list[Location]:
         return [written for file, subject in self._files(path) for written in save(file, subject._checkpoint())]
 
     def restore(self, path: PathLike) -> None:
@@ -128,7 +129,7 @@ class OnnxSaver(Saver):
         super().__init__(path)
         self._subject = _subject(block, input_shapes)
 
-    def save(self, path: PathLike) -> list[Path]:
+    def save(self, path: PathLike) -> list[Location]:
         return save(with_extension(path, ".onnx"), self._subject._inference_model())
 
     def restore(self, path: PathLike) -> None:

@@ -1,16 +1,16 @@
 """The files that make up one checkpoint: finding them, and writing them together."""
 
-import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from netfmt.errors import FormatError, UsageError, listed, warn
 from netfmt.formats.mxnet.arrays import write_arrays
 from netfmt.formats.mxnet.bundles import is_bundle, members_of
 from netfmt.formats.mxnet.symbol import is_symbol, read_document
-from netfmt.io.files import Source, replacing_all, reporting
+from netfmt.io.files import Source, replacing_all
+from netfmt.io.locations import Location, names_in
 from netfmt.model.model import Model
 from netfmt.model.tensors import Tensors
 
@@ -34,21 +34,21 @@ def checkpoint_of(sources: Sequence[Source], epoch: int | None, *, find_arrays: 
         raise UsageError(f"{listed(symbol.name for symbol in symbols)} each hold a graph. Give one")
     checkpoint = Checkpoint(next(iter(symbols), None), [source for part in parts for source in part.arrays])
     checkpoint.input_shapes = {name: shape for part in parts for name, shape in part.input_shapes.items()}
-    if checkpoint.symbol and checkpoint.symbol.path and not checkpoint.arrays and find_arrays:
-        path = checkpoint.symbol.path
-        name = _params_for(path.name, _beside(path), epoch, checkpoint.symbol.name)
+    if checkpoint.symbol and checkpoint.symbol.location and not checkpoint.arrays and find_arrays:
+        path = checkpoint.symbol.location
+        name = _params_for(path.name, names_in(path.parent), epoch, checkpoint.symbol.name)
         checkpoint.arrays = [Source.open(path.with_name(name))] if name else []
     elif epoch is not None and not any(map(is_bundle, sources)):
         raise UsageError(
             f"{sources[-1].name}: an epoch picks the .params file beside a symbol file that is given alone"
         )
-    if not checkpoint.symbol and find_symbol and (given := sources[0].path):
+    if not checkpoint.symbol and find_symbol and (given := sources[0].location):
         beside = given.with_name(re.sub(r"-\d+$", "", given.stem) + SYMBOL_SUFFIX)
         checkpoint.symbol = Source.open(beside) if beside.is_file() else None
     return checkpoint
 
 
-def write_checkpoint(path: Path, symbol: bytes, tensors: Tensors, epoch: int, *, durable: bool) -> list[Path]:
+def write_checkpoint(path: Location, symbol: bytes, tensors: Tensors, epoch: int, *, durable: bool) -> list[Location]:
     """Replace the symbol file at `path` and the epoch's .params file, once both are complete."""
     if epoch < 0:
         raise UsageError(f"the epoch must be 0 or more, not {epoch}")
@@ -60,16 +60,11 @@ def write_checkpoint(path: Path, symbol: bytes, tensors: Tensors, epoch: int, *,
     return [path, params]
 
 
-def warn_of_later_epoch(path: Path, epoch: int) -> None:
+def warn_of_later_epoch(path: Location, epoch: int) -> None:
     """Loading the symbol file at `path` would take that epoch's weights, and not those just written."""
     written = _params_name(path.name, epoch)
-    if (newest := _params_for(path.name, _beside(path), None, path.name)) and newest != written:
+    if (newest := _params_for(path.name, names_in(path.parent), None, path.name)) and newest != written:
         warn(f"{newest} is of a later epoch than {written}. To load what was just written, give epoch {epoch}")
-
-
-def _beside(path: Path) -> list[str]:
-    with reporting(path.parent):
-        return os.listdir(path.parent)
 
 
 def _single(source: Source) -> Checkpoint:

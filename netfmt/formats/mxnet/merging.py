@@ -1,8 +1,6 @@
 """Joins a pretrained checkpoint and separately saved arrays into one checkpoint."""
 
-import os
 from collections.abc import Iterable
-from pathlib import Path
 
 from netfmt.errors import FormatError, UsageError, listed, unknown_name, warn
 from netfmt.formats.mxnet.arrays import by_plain_name, read_arrays
@@ -10,6 +8,7 @@ from netfmt.formats.mxnet.checkpoint import SYMBOL_SUFFIX, checkpoint_of, write_
 from netfmt.formats.mxnet.keys import join_gates
 from netfmt.formats.mxnet.symbol import read_document, symbol_of
 from netfmt.io.files import PathLike, Source
+from netfmt.io.locations import Location, as_location
 from netfmt.model.tensors import Tensors
 
 
@@ -23,7 +22,7 @@ def merge_checkpoint(
     inputs: Iterable[str] = ("data",),
     epoch: int = 0,
     durable: bool = True,
-) -> list[Path]:
+) -> list[Location]:
     """Write one MXNet checkpoint from several array files, converting nothing. Returns the files written.
 
     It holds the pretrained arrays that the graph uses, overridden by `args` and `auxs`, and never an input.
@@ -38,8 +37,9 @@ def merge_checkpoint(
         epoch: the number in the name of the new .params file.
         durable: flush to the disk before returning.
     """
-    if not os.fspath(destination).lower().endswith(SYMBOL_SUFFIX):
-        raise UsageError(f"{os.fspath(destination)}: the name of a checkpoint ends in {SYMBOL_SUFFIX}")
+    location = as_location("the checkpoint to write", destination)
+    if not location.name.lower().endswith(SYMBOL_SUFFIX):
+        raise UsageError(f"{location}: the name of a checkpoint ends in {SYMBOL_SUFFIX}")
     if not (pretrained or args or auxs):
         raise UsageError("there is nothing to merge. Give a pretrained .params file, the .nd files, or both")
     first = [Source.open(path) for path in (symbol, pretrained) if path][:1]
@@ -62,7 +62,7 @@ def merge_checkpoint(
     tensors = Tensors({("aux:" if n in aux else "arg:") + n: x for n, x in arrays.items() if n not in inputs})
     if missing := sorted(graph.weights.difference(arrays, inputs)):
         warn(f"no file has values for {listed(missing)}")
-    return write_checkpoint(Path(destination), source.read(), tensors, epoch, durable=durable)
+    return write_checkpoint(location, source.read(), tensors, epoch, durable=durable)
 
 
 def _arrays(path: PathLike | None) -> Tensors:
