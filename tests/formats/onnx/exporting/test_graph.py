@@ -61,10 +61,10 @@ def test_the_batch_stays_symbolic_on_any_axis_and_in_multiples():
 
 
 def test_a_rule_that_needs_the_batch_size_fixes_it_and_warns():
-    x = Variable((-1, 2))
-    with pytest.warns(NetfmtWarning, match="batch is fixed at 3: CumProd"):
-        model = checked(Program({"x": x}, {"y": F.cumprod(x, axis=0)}, batch_size=3))
-    assert result(model, np.full((3, 2), 2)).tolist() == [[2, 2], [4, 4], [8, 8]]
+    x = Variable((1, -1, -1))
+    with pytest.warns(NetfmtWarning, match="batch is fixed at 2: BatchInv"):
+        model = checked(Program({"x": x}, {"y": F.batch_inv(x)}, batch_size=2))
+    assert result(model, [[[2, 0], [0, 4]]]).tolist() == [[[0.5, 0], [0, 0.25]]]
 
 
 def test_a_batch_that_no_input_tells_is_the_saved_one():

@@ -22,7 +22,7 @@ INEXPRESSIBLE = {"RandBeta", "RandGamma"}
 FIRST_OPSETS = {"Einsum": 12, "MaxPoolingBackward": 16, "RoiAlign": 16, "ScatterAdd": 16}
 NEWEST_IN_EVERY_RUNTIME = 21
 OTHER_BATCH = 3
-NEED_A_FIXED_BATCH = {"CumProd.0", "Prune.0", "Prune.2"}
+NEED_A_FIXED_BATCH = {"Prune.0", "Prune.2"}
 
 each_case = pytest.mark.parametrize("case", [c for c in CASES if c.type not in INEXPRESSIBLE], ids=lambda c: c.id)
 

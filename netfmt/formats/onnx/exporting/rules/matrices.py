@@ -1,8 +1,10 @@
 """Matrix products, and linear algebra. ONNX has no inverse or factorization, so those go a column at a time."""
 
 from netfmt import limits
-from netfmt.formats.onnx.exporting.steps import cut, positions
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
+from netfmt.formats.onnx.exporting.steps import cut, positions, widened
+from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxWriter, Value, exports
+from netfmt.graph.dims import is_fixed, size_of
+from netfmt.graph.variable import Call
 
 
 def _transposed(x: Value, rank: int) -> Value:
@@ -55,3 +57,27 @@ def batch_cholesky(op: OnnxWriter, x: Value, *, upper: bool) -> Value:
         x -= columns[-1] * _transposed(columns[-1], 3)
     lower = op.Concat(*columns, axis=2)
     return _transposed(lower, 3) if upper else lower
+
+
+def _needs_dft(call: Call, opset: int) -> bool:
+    """At fixed sizes, the decomposition into matrix products runs in more runtimes."""
+    return opset >= 17 and not is_fixed(call.outputs[0].shape[-1 - call.arguments["signal_ndim"] : -1])
+
+
+def _add_fourier_transform(function_type: str, is_inverse: bool) -> None:
+    NATIVE_IF[function_type] = _needs_dft
+
+    @exports(function_type, limit="a free size needs opset 17")
+    def transform(op: OnnxWriter, x: Value, *, signal_ndim: int, normalized: bool) -> Value:
+        sizes = x.shape[-1 - signal_ndim : -1]
+        y = widened(x).reshape((size_of(x.shape[: -1 - signal_ndim]), *sizes, 2))
+        for axis in range(1, 1 + signal_ndim):
+            y = op.DFT(y, axis=axis, inverse=int(is_inverse))
+        if normalized:
+            root = op.Sqrt(op.constant(size_of(sizes), y.dtype))
+            y = y * root if is_inverse else y / root
+        return y.reshape(x.shape)
+
+
+_add_fourier_transform("FFT", is_inverse=False)
+_add_fourier_transform("IFFT", is_inverse=True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from netfmt.formats.onnx.exporting.steps import END, cut, moved_last, reduced
+from netfmt.formats.onnx.exporting.steps import END, moved_last, reduced
 from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
 from netfmt.graph.dims import size_of
 
@@ -11,12 +11,32 @@ Axes = tuple[int, ...]
 
 @exports("Sum")
 def sum_(op: OnnxWriter, x: Value, *, axes: Axes, keep_dims: bool) -> Value:
-    return reduced(op, "ReduceSum", x, axes, keep_dims)
+    if x.dtype.kind == "f" or not axes:
+        return reduced(op, "ReduceSum", x, axes, keep_dims)
+    return _integer_sum(op, x, axes, keep_dims).astype(x.dtype)
+
+
+def _integer_sum(op: OnnxWriter, x: Value, axes: Axes, keep_dims: bool) -> Value:
+    """As int64. ONNX Runtime's reductions go through float64 and saturate, while its running totals are exact."""
+    if (x.exact or x).dtype.itemsize < 8:
+        return reduced(op, "ReduceSum", x.astype(np.int64), axes, keep_dims)
+    rows = _as_rows(x.astype(np.int64), axes)
+    totals = op.CumSum(op.Pad(rows, [0] * (2 * rows.ndim - 1) + [1]), rows.ndim - 1)
+    return op.Gather(totals, -1, axis=-1).reshape(op.result_shape)
+
+
+def _as_rows(x: Value, axes: Axes) -> Value:
+    """With `axes` as one, after the others."""
+    x, kept = moved_last(x, sorted(axes)), x.ndim - len(axes)
+    return x.reshape((*x.shape[:kept], size_of(x.shape[kept:])))
 
 
 @exports("Mean")
 def mean(op: OnnxWriter, x: Value, *, axes: Axes, keep_dims: bool) -> Value:
-    if x.dtype.kind == "f" and x.dtype.itemsize <= 4 and x.ndim == 4 and sorted(axes) == [2, 3]:
+    if x.dtype.kind != "f" and axes:
+        total = _integer_sum(op, x, axes, keep_dims).astype(f"{x.dtype.kind}8")
+        return (total / size_of(x.shape[axis] for axis in axes)).astype(x.dtype)
+    if x.dtype.itemsize <= 4 and x.ndim == 4 and sorted(axes) == [2, 3]:
         means = op.GlobalAveragePool(x)  # which ONNX Runtime runs in the layout of its convolutions
         return means if keep_dims else op.Flatten(means)
     return reduced(op, "ReduceMean", x, axes, keep_dims)
@@ -24,7 +44,13 @@ def mean(op: OnnxWriter, x: Value, *, axes: Axes, keep_dims: bool) -> Value:
 
 @exports("Prod")
 def prod(op: OnnxWriter, x: Value, *, axes: Axes, keep_dims: bool) -> Value:
-    return reduced(op, "ReduceProd", x, axes, keep_dims)
+    if x.dtype.kind == "f" or not axes:
+        return reduced(op, "ReduceProd", x, axes, keep_dims)
+    rows = _as_rows(x, axes)
+    padded = op.Pad(rows, [0] * (2 * rows.ndim - 1) + [1], 1)
+    padded.known_shape = (*rows.shape[:-1], rows.shape[-1] + 1)
+    products = cumprod(op, padded, axis=rows.ndim - 1, exclusive=False, reverse=False)
+    return op.Gather(products, -1, axis=-1).reshape(op.result_shape)
 
 
 @exports("Norm")
@@ -74,9 +100,7 @@ def _flat_index(op: OnnxWriter, op_type: str, x: Value, axes: Axes, keep_dims: b
     """An index that counts through all of `axes`."""
     if len(axes) == 1:
         return op.several(op_type, 1, x, axis=axes[0], keepdims=int(keep_dims))[0]
-    x, kept = moved_last(x, sorted(axes)), x.ndim - len(axes)
-    rows = x.reshape((*x.shape[:kept], size_of(x.shape[kept:])))
-    return op.several(op_type, 1, rows, axis=kept, keepdims=0)[0].reshape(op.result_shape)
+    return op.several(op_type, 1, _as_rows(x, axes), axis=-1, keepdims=0)[0].reshape(op.result_shape)
 
 
 @exports("CumSum")
@@ -87,15 +111,22 @@ def cumsum(op: OnnxWriter, x: Value, *, axis: int, exclusive: bool, reverse: boo
 @exports("CumProd")
 def cumprod(op: OnnxWriter, x: Value, *, axis: int, exclusive: bool, reverse: bool) -> Value:
     """Each round doubles the number of factors that an element holds."""
-    size, rank = int(x.shape[axis]), x.ndim
+    size, rank = x.shape[axis], x.ndim
+    side = np.zeros((2, rank), int)
+    side[int(reverse), axis] = 1
 
-    def shifted(y: Value, distance: int) -> Value:
-        pads = np.zeros((2, rank), int)
-        pads[int(reverse), axis] = distance
-        kept = cut(op, y, axis, distance) if reverse else cut(op, y, axis, 0, size - distance)
-        return op.Pad(kept, pads.ravel(), 1.0)
+    def shifted(y: Value, distance: Value) -> Value:
+        padded = op.Pad(y, distance * side.ravel(), 1)
+        return op.Slice(padded, distance, [END], [axis]) if reverse else op.Slice(padded, [0], -distance, [axis])
 
-    y = shifted(x, 1) if exclusive else x
-    for power in range((size - 1).bit_length()):
-        y *= shifted(y, 2**power)
-    return y
+    def double(step: Value, go_on: Value, y: Value, distance: Value) -> list[Value]:
+        return [distance * 2 < size, y * shifted(y, distance), distance * 2]
+
+    one = op.constant([1])
+    y = shifted(x, one) if exclusive else x
+    if isinstance(size, int):
+        for power in range((size - 1).bit_length()):
+            y *= shifted(y, op.constant([2**power]))
+        return y
+    body = op.subgraph([(np.int64, ()), (bool, (1,)), (x.dtype, None), (np.int64, (1,))], double)
+    return op.several("Loop", 2, None, one < size, y, one, body=body, dtypes=[x.dtype, np.int64])[0]
