@@ -207,12 +207,12 @@ class OnnxWriter:
             placed[signature.input_names.index(name)] = keywords[name]
         types = {signature.input_type(at): x.dtype for at, x in placed.items() if isinstance(x, Value)}
         last = max((position for position, operand in placed.items() if operand is not None), default=-1)
-        inputs = [self._operand(placed.get(at), signature, at, types) for at in range(last + 1)]
-        dtypes = dtypes or [_output_dtype(signature, at, types, attributes) for at in range(count)]
-        node = OnnxNode(op_type, inputs, [Value(self, dtype) for dtype in dtypes], attributes, self.scope)
+        given = [placed.get(at) for at in range(last + 1)]
         if signature.data in types and types[signature.data] not in signature.runnable:
-            return self._add_in_carrier(node, signature, types[signature.data])
-        return self._add(node)
+            return self._in_carrier(signature, count, given, attributes, types)
+        inputs = [self._operand(operand, signature, at, types) for at, operand in enumerate(given)]
+        dtypes = dtypes or [_output_dtype(signature, at, types, attributes) for at in range(count)]
+        return self._add(OnnxNode(op_type, inputs, [Value(self, dtype) for dtype in dtypes], attributes, self.scope))
 
     def _operand(self, operand: Any, signature: Signature, position: int, types: dict[str, DType]) -> Value | None:
         if operand is None:
@@ -223,29 +223,32 @@ class OnnxWriter:
         value = operand if isinstance(operand, Value) else self.constant(operand, types.get(variable))
         if types.setdefault(variable, value.dtype) != value.dtype:
             raise UnsupportedError(f"{signature.schema.name} cannot mix {types[variable]} and {value.dtype}")
-        if value.dtype not in signature.allowed[variable] and value.dtype != types.get(signature.data, value.dtype):
+        if value.dtype not in signature.allowed[variable]:
             raise UnsupportedError(f"{signature.schema.name} takes no {value.dtype} at opset {self.opset}")
         return value
 
-    def _add_in_carrier(self, node: OnnxNode, signature: Signature, dtype: DType) -> Sequence[Value]:
+    def _in_carrier(
+        self, signature: Signature, count: int, operands: list[Any], attributes: dict[str, Any], types: dict[str, DType]
+    ) -> Sequence[Value]:
         """Compute in another type, and cast back. uint64 keeps its order as int64 with the top bit flipped."""
+        op_type, dtype = signature.schema.name, types[signature.data]
         carrier = signature.carrier(dtype)
-        flip = np.iinfo(INT64).min if dtype == np.uint64 and node.type in ORDERING else 0
-        is_lossless = node.type in SELECTING and is_exact_cast(dtype, carrier)
+        flip = np.iinfo(INT64).min if dtype == np.uint64 and op_type in ORDERING else 0
+        is_lossless = op_type in SELECTING and is_exact_cast(dtype, carrier)
 
         def flipped(x: Value) -> Value:
             return x + flip if flip else x
 
-        inputs = [
-            flipped(x.astype(carrier))
-            if x and x.dtype == dtype and carrier in signature.allowed[signature.input_type(at)]
-            else x
-            for at, x in enumerate(node.inputs)
-        ]
-        results = self.several(node.type, len(node.outputs), *inputs, **node.attributes)
+        def carried(x: Any, variable: str) -> Any:
+            if x is not None and not isinstance(x, Value) and variable == signature.data and dtype.kind != "f":
+                x = self.constant(x, dtype)
+            is_data = isinstance(x, Value) and x.dtype == dtype and carrier in signature.allowed[variable]
+            return flipped(x.astype(carrier)) if is_data else x
+
+        inputs = [carried(x, signature.input_type(at)) for at, x in enumerate(operands)]
         return [
-            y if y.dtype == wanted.dtype else flipped(y).astype(dtype, is_lossless)
-            for y, wanted in zip(results, node.outputs)
+            y if y.dtype == _output_dtype(signature, at, types, attributes) else flipped(y).astype(dtype, is_lossless)
+            for at, y in enumerate(self.several(op_type, count, *inputs, **attributes))
         ]
 
     def _add(self, node: OnnxNode) -> Sequence[Value]:

@@ -5,7 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from netfmt.errors import NetfmtError, UsageError
+from netfmt import functions as F
+from netfmt.errors import UsageError
 from netfmt.graph.dims import BATCH, SymbolicError, symbol
 from netfmt.graph.dtypes import type_names
 from netfmt.graph.program import Program
@@ -13,12 +14,12 @@ from netfmt.graph.variable import Variable, apply, placeholder
 from netfmt.runtime import Session
 from tests.formats.onnx.exporting.test_rules import INEXPRESSIBLE
 from tests.support.function_cases.table import CASES, differences
-from tests.support.onnx_running import checked, dimensions
+from tests.support.onnx_running import checked, dimensions, exported, operators, random, result
 
 pytestmark = pytest.mark.filterwarnings("ignore::netfmt.NetfmtWarning")
 
 FREE = {"B": BATCH, "H": symbol("height"), "W": symbol("width"), "L": symbol("length")}
-TRIED = [{"B": 3, "H": 8, "W": 7, "L": 10}, {"B": 1, "H": 7, "W": 10, "L": 9}, {"B":1,"H":1,"W":2,"L":3}]
+TRIED = [{"B": 3, "H": 8, "W": 7, "L": 10}, {"B": 1, "H": 7, "W": 10, "L": 9}]
 
 # Some of their cases hold tables or unrolled steps that depend on the size.
 NEED_NUMBERS = type_names("""
@@ -53,11 +54,41 @@ def test_every_rule_follows_free_sizes(case):
     assert dimensions(model.graph.input[0]) == ["batch", "height", "width", "length"]
     free = Session(model)
     for sizes in TRIED:
-        try:
-            program, random = program_at(case, sizes), np.random.RandomState(1)
-        except NetfmtError: continue
-        feed = {name: case.parts(**sizes)[0][int(name[1:])].values(random) for name in list(program.inputs)[1:]}
+        program, generator = program_at(case, sizes), np.random.RandomState(1)
+        feed = {name: case.parts(**sizes)[0][int(name[1:])].values(generator) for name in list(program.inputs)[1:]}
         feed["sizes"] = np.zeros(tuple(sizes.values()))
-        try:expected = Session(checked(program)).run(feed)
-        except NetfmtError: continue
+        expected = Session(checked(program)).run(feed)
         assert not differences(list(free.run(feed).values()), list(expected.values()), case.is_random), sizes
+
+
+def images():
+    return Variable((BATCH, 2, FREE["H"], FREE["W"]))
+
+
+def test_outputs_have_readable_sizes_and_whole_scales_need_none_at_run_time():
+    x = images()
+    pooled = F.max_pooling(x, (3, 3), (2, 2), ignore_border=False)
+    model = exported(x, F.interpolate(pooled, [2 * size for size in pooled.shape[2:]], "linear"))
+    assert operators(model) == ["MaxPool", "Resize"]
+    assert dimensions(model.graph.output[0]) == ["batch", 2, "2*((height + 1) // 2)", "2*((width + 1) // 2)"]
+
+
+def test_an_average_counts_no_more_than_its_padding_where_the_input_is_smaller_than_the_window():
+    x = images()
+    model = exported(x, F.average_pooling(x, (5, 5), (3, 3), pad=(1, 1)))
+    np.testing.assert_allclose(result(model, np.ones((1, 2, 1, 2))), np.full((1, 2, 1, 1), 2 / 12))
+
+
+def test_a_reshape_that_fits_only_some_sizes_fails_at_the_others():
+    x = images()
+    model = exported(x, x.reshape((BATCH, 2, FREE["H"] // 2, 2, FREE["W"] // 2, 2)))
+    np.testing.assert_array_equal(result(model, random(1, 2, 4, 8)), random(1, 2, 4, 8).reshape(1, 2, 2, 2, 4, 2))
+    with pytest.raises(UsageError, match="Reshape"):
+        result(model, random(1, 2, 5, 8))
+
+
+def test_an_empty_result_can_be_reshaped():
+    x = images()
+    rows = F.bool_gather(x, F.sum(x, (1, 2, 3)) > 0)
+    y = F.transpose(rows, (2, 0, 1, 3)).reshape((FREE["H"], 2, rows.shape[0], FREE["W"]))
+    assert result(exported(x, y), -np.ones((2, 2, 3, 4))).shape == (3, 2, 0, 4)

@@ -9,7 +9,7 @@ import numpy as np
 from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.exporting.steps import filled, flat, merged, widened, window_attributes, windows_fit_onnx
 from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxNode, OnnxWriter, Value, exports
-from netfmt.graph.dims import size_of
+from netfmt.graph.dims import Dim, always_at_least, size_of
 from netfmt.graph.operators import Window
 from netfmt.graph.variable import Call
 
@@ -41,11 +41,18 @@ def pool(op: OnnxWriter, x: Value, *, reduction: str, windows: Sequence[Window],
     if reduction == "sum":
         return op.AveragePool(images, count_include_pad=1, **attributes) * math.prod(w.kernel for w in windows)
     count_padding = count_padding and any(w.before or w.after or w.same for w in windows)
-    if count_padding and any(w.overhang for w in windows):  # ONNX would count the overhang too
+    if count_padding and any(map(_may_overhang, windows, x.shape[2:])) and not any(w.same for w in windows):
+        # ONNX would count the overhang too.
         padded = op.Pad(images, [0, 0, *(w.before for w in windows), 0, 0, *(w.after for w in windows)], -0.0)
         bare = [dataclasses.replace(w, before=0, after=0) for w in windows]
         return op.AveragePool(padded, count_include_pad=0, **window_attributes(bare, x.shape[2:]))
     return op.AveragePool(images, count_include_pad=int(count_padding), **attributes)
+
+
+def _may_overhang(window: Window, size: Dim) -> bool:
+    """A lone window does where a free size turns out smaller than it. ONNX Runtime then keeps it, as nnabla does."""
+    is_small_enough = not always_at_least(size + window.before + window.after, window.span)
+    return bool(window.overhang) or (window.stride > 1 and is_small_enough)
 
 
 def _with_fusion_blocked(x: Value) -> Value:
