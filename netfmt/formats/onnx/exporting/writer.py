@@ -407,6 +407,10 @@ class OnnxWriter:
         shape, source = tuple(shape), x.known_shape
         if shape == source:
             return x
+        if x.node and x.node.type == "Reshape" and (earlier := x.node.inputs[0]) and earlier.known_shape is not None:
+            is_plain = earlier.known_shape == shape or is_fixed(_reshape_target(earlier.known_shape, shape))
+            if is_plain and not depends_on_data(*shape):
+                return self.reshape(earlier, shape)
         target = _reshape_target(source, shape)
         may_be_empty = 0 in shape or (depends_on_data(*shape) and sum(not is_fixed([dim]) for dim in shape) > 1)
         if source and (may_be_empty or not is_fixed(target)) and _without_ones(source) == _without_ones(shape):

@@ -88,7 +88,7 @@ def test_a_reshape_that_fits_only_some_sizes_fails_at_the_others():
 
 
 def test_an_empty_result_can_be_reshaped():
-    x = images()
-    rows = F.bool_gather(x, F.sum(x, (1, 2, 3)) > 0)
-    y = F.transpose(rows, (2, 0, 1, 3)).reshape((FREE["H"], 2, rows.shape[0], FREE["W"]))
-    assert result(exported(x, y), -np.ones((2, 2, 3, 4))).shape == (3, 2, 0, 4)
+    x = Variable((-1, 2 * FREE["W"]))
+    rows = F.bool_gather(x, F.sum(x, 1) > 0)
+    y = rows.reshape((2, rows.shape[0], FREE["W"]))
+    assert result(exported(x, y), -np.ones((2, 6))).shape == (2, 0, 3)

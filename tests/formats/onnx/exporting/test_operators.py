@@ -37,6 +37,9 @@ def test_every_operator_has_a_rule_or_a_decomposition():
         (lambda x: arithmetic.clip(x, 0), lambda x: np.maximum(x, 0)),
         (lambda x: arithmetic.clip(x, 2, 1), lambda x: x.clip(2, 1)),
         (lambda x: F.clip_by_value(x, -1, 2), lambda x: x.clip(-1, 2)),
+        (lambda x: x * F.relu6(x + 3) / 6, lambda x: x * (x + 3).clip(0, 6) / 6),
+        (lambda x: arithmetic.clip(x * 0.25 + 0.5, 0, 1), lambda x: (x * 0.25 + 0.5).clip(0, 1)),
+        (lambda x: arithmetic.clip(x + 3, 0, 6) / 5, lambda x: (x + 3).clip(0, 6) / 5),
         (lambda x: F.maximum_scalar(F.minimum_scalar(x, 1), 2), lambda x: np.maximum(np.minimum(x, 1), 2)),
     ],
 )
@@ -81,7 +84,9 @@ def by_hand(kind, values, window):
     margins = [window.padding(size) for size in values.shape]
     y = np.zeros([window.count(size) for size in values.shape])
     for place in np.ndindex(y.shape):
-        lines = [at * window.stride + np.arange(0, window.span, window.dilation) - m[0] for at, m in zip(place, margins)]
+        lines = [
+            at * window.stride + np.arange(0, window.span, window.dilation) - m[0] for at, m in zip(place, margins)
+        ]
         inside = [(line >= 0) & (line < size) for line, size in zip(lines, values.shape)]
         read = values[np.ix_(*(line[mask] for line, mask in zip(lines, inside)))]
         counted = math.prod((line < size + m[1]).sum() for line, size, m in zip(lines, values.shape, margins))
@@ -101,7 +106,9 @@ def test_windows_follow_the_size(kind, window):
         np.testing.assert_allclose(y, by_hand(kind, random(1, 1, *shape)[0, 0], window), atol=1e-5)
 
 
-@pytest.mark.parametrize(("shape", "new"), [((2, 5), (2, 9)), ((2, 3, 4, 5), (2, 6, 3, 5)), ((1, 2, 4, 5), (1, 2, 8, 3))])
+@pytest.mark.parametrize(
+    ("shape", "new"), [((2, 5), (2, 9)), ((2, 3, 4, 5), (2, 6, 3, 5)), ((1, 2, 4, 5), (1, 2, 8, 3))]
+)
 def test_resize_on_any_axes(shape, new):
     for mode, coordinates in itertools.product(("nearest", "linear", "cubic"), ("half_pixel", "align_corners")):
 

@@ -80,7 +80,11 @@ def assert_exact(table, dtype, opset):
     outputs = {name: build(x, x[::-1]) for name, (build, _) in table.items()}
     results = Session(checked(Program({"x": x}, outputs), opset)).run({"x": values})
     expected = {name: np.asarray(table[name][1](values, values[::-1])).astype(y.dtype) for name, y in outputs.items()}
-    wrong = {name: (y.tolist(), expected[name].tolist()) for name, y in results.items() if y.tolist() != expected[name].tolist()}
+    wrong = {
+        name: (y.tolist(), expected[name].tolist())
+        for name, y in results.items()
+        if y.tolist() != expected[name].tolist()
+    }
     assert not wrong
     assert {name: y.dtype for name, y in results.items()} == {name: y.dtype for name, y in outputs.items()}
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from netfmt.errors import UnsupportedError, option
+from netfmt.formats.onnx.exporting.patterns import as_clip, as_hard_sigmoid, hard_sigmoid_of, without_expansion
 from netfmt.formats.onnx.exporting.signatures import is_exact_cast
 from netfmt.formats.onnx.exporting.steps import flat, rounded_away, widened
-from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxNode, OnnxWriter, Value, exports
+from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxWriter, Value, exports
 from netfmt.graph.build.constants import known_values
 from netfmt.graph.dims import size_of
 from netfmt.graph.dtypes import FLOAT32, DType, is_integer
@@ -29,16 +30,48 @@ _DIRECT = {name: name for name in _SAME_NAME.split()} | {
     "BcAdd2": "Add",
 }
 
+
+def _truth(x: Any) -> Any:
+    return x.astype(bool) if isinstance(x, Value) else bool(x)
+
+
+def _power(x: Value, y: Value) -> Value:
+    if x.op.opset < 12 and is_integer(x.dtype):
+        raise UnsupportedError(f"ONNX has powers of integers from opset 12, so give that or a later {option('opset')}")
+    return x.op.Pow(x, y)
+
+
+def _number(x: Value, y: Any) -> float | None:
+    """`y` as a number, if it is one that leaves the shape of `x` as it is."""
+    return y if not isinstance(y, Value) else y.number if x.known_shape == x.op.result_shape else None
+
+
+def _bounded(op_type: str, x: Value, bound: Any) -> Value:
+    if found := as_clip(op_type, x, _number(x, bound)):
+        return clip(x.op, found[0], low=found[1], high=found[2])
+    return x.op.extreme(op_type, x, bound)
+
+
+def _product(x: Value, y: Any) -> Value:
+    number = _number(x, y)
+    return (as_hard_sigmoid(x, number) if number else None) or x * y
+
+
+def _quotient(x: Value, y: Any) -> Value:
+    number = _number(x, y)
+    return (as_hard_sigmoid(x, 1 / number) if number else None) or x / y
+
+
 # Each has a form for two variables, and one for a variable and a number.
 _BINARY: dict[tuple[str, str], Callable[[Value, Any], Value]] = {
     ("Add2", "AddScalar"): operator.add,
-    ("Mul2", "MulScalar"): operator.mul,
+    ("Mul2", "MulScalar"): _product,
     ("Sub2", ""): operator.sub,
-    ("Div2", ""): operator.truediv,
+    ("Div2", ""): _quotient,
     ("", "RSubScalar"): lambda x, y: y - x,
     ("", "RDivScalar"): lambda x, y: y / x,
     ("", "RPowScalar"): lambda x, y: x.op.Pow(y, x),
-    ("Pow2", ""): lambda x, y: _power(x, y),
+    ("Pow2", ""): _power,
     ("Maximum2", "MaximumScalar"): lambda x, y: _bounded("Max", x, y),
     ("Minimum2", "MinimumScalar"): lambda x, y: _bounded("Min", x, y),
     ("Equal", "EqualScalar"): lambda x, y: x.op.Equal(x, y),
@@ -53,33 +86,12 @@ _BINARY: dict[tuple[str, str], Callable[[Value, Any], Value]] = {
 }
 
 
-def _truth(x: Any) -> Any:
-    return x.astype(bool) if isinstance(x, Value) else bool(x)
-
-
-def _power(x: Value, y: Value) -> Value:
-    if x.op.opset < 12 and is_integer(x.dtype):
-        raise UnsupportedError(f"ONNX has powers of integers from opset 12, so give that or a later {option('opset')}")
-    return x.op.Pow(x, y)
-
-
-def _bounded(op_type: str, x: Value, bound: Any) -> Value:
-    """A Max and a Min with numbers, one after the other, are a Clip, which runtimes fuse into a convolution."""
-    number = bound.number if isinstance(bound, Value) else bound
-    match x.node:
-        case OnnxNode(type="Max" | "Min" as first, inputs=[Value() as source, Value(number=float(earlier))]):
-            low, high = (earlier, number) if op_type == "Min" else (number, earlier)
-            if first != op_type and number is not None and low <= high and source.known_shape == x.op.result_shape:
-                return clip(x.op, source, low=low, high=high)
-    return x.op.extreme(op_type, x, bound)
-
-
 def _add_direct(function_type: str, op_type: str) -> None:
     exports(function_type)(lambda op, *inputs: op.several(op_type, 1, *inputs))
 
 
 def _add_binary(with_variable: str, with_number: str, combine: Callable[[Value, Any], Value]) -> None:
-    exports(*with_variable.split())(lambda op, x, y: combine(x, y))
+    exports(*with_variable.split())(lambda op, x, y: combine(*without_expansion(x, y)))
     exports(*with_number.split())(lambda op, x, *, val: combine(x, val))
 
 
@@ -125,6 +137,8 @@ def is_inf(op: OnnxWriter, x: Value) -> Value:
 def clip(op: OnnxWriter, x: Value, *, low: float, high: float) -> Value:
     """Both bounds are always given, since an absent one stands for the largest finite number."""
     if x.dtype.kind == "f":
+        if (low, high) == (0, 1) and (y := hard_sigmoid_of(x)):
+            return y
         return op.Relu(x) if (low, high) == (0, math.inf) else op.Clip(x, low, high)
     least, most = (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max) if is_integer(x.dtype) else (0, 1)
     low, high = (int(min(max(bound, least), most)) for bound in (low, high))
@@ -170,7 +184,7 @@ def atan2(op: OnnxWriter, y: Value, x: Value) -> Value:
 @exports("Where")
 def where(op: OnnxWriter, condition: Value, x_true: Value, x_false: Value) -> Value:
     leading = (*condition.shape, *[1] * (x_true.ndim - condition.ndim))
-    return op.Where(condition.astype(bool).reshape(leading), x_true, x_false)
+    return op.Where(*without_expansion(condition.astype(bool).reshape(leading), x_true, x_false))
 
 
 @exports("Mod2")

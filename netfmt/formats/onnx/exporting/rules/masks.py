@@ -82,7 +82,7 @@ def pad_packed_sequence(
     return [_swapped(y, x.ndim + 1) if batch_first else y, _counts(op, mask, 0)]
 
 
-@exports("SourceNode", ignores="reason sizes")
+@exports("SourceNode", ignores="reason sizes decompose")
 def source_node(
     op: OnnxWriter,
     *inputs: Value | None,

@@ -1,0 +1,58 @@
+"""Recognises chains of nodes that ONNX has a shorter form for, which runtimes also fuse into a convolution.
+
+Each function looks back from the operands of a node that is about to be written. A chain that is so bypassed is dropped
+with the other unused nodes, unless something else reads it.
+"""
+
+import math
+
+from netfmt.formats.onnx.exporting.writer import OnnxNode, Value
+
+
+def _with_number(x: Value, op_type: str) -> tuple[Value, float] | None:
+    """The other operand and the number, if `x` is computed by that operator from a float constant."""
+    if x.node and x.node.type == op_type and len(x.node.inputs) == 2:
+        for source, other in (x.node.inputs, x.node.inputs[::-1]):
+            if source and other and isinstance(number := other.number, float) and source.known_shape == x.known_shape:
+                return source, number
+    return None
+
+
+def as_clip(op_type: str, x: Value, bound: float | None) -> tuple[Value, float, float] | None:
+    """The input and bounds of a Clip that equals this Max or Min of `x`, where `x` comes from the opposite one."""
+    if bound is None or not (found := _with_number(x, "Min" if op_type == "Max" else "Max")):
+        return None
+    low, high = (bound, found[1]) if op_type == "Max" else (found[1], bound)
+    return (found[0], low, high) if low <= high else None
+
+
+def as_hard_sigmoid(x: Value, factor: float) -> Value | None:
+    """`x * factor`, where that is `clip(v + 3, 0, 6) / 6` or the like, alone or times another value."""
+    match x.node:
+        case OnnxNode(type="Clip", inputs=[Value() as shifted, Value(number=0), Value(number=float(high))]):
+            if math.isclose(high * factor, 1, rel_tol=1e-7):
+                return hard_sigmoid_of(shifted, factor)
+        case OnnxNode(type="Mul", inputs=[Value() as a, Value() as b]):
+            for gate, other in (a, b), (b, a):
+                if gate.node and gate.node.type == "Clip" and (y := as_hard_sigmoid(gate, factor)):
+                    return other * y
+    return None
+
+
+def hard_sigmoid_of(x: Value, factor: float = 1.0) -> Value | None:
+    """`clip(x * factor, 0, 1)`, where `x` is a value plus a number."""
+    if x.dtype.itemsize > 4 or not (shifted := _with_number(x, "Add")):
+        return None
+    source, slope = _with_number(shifted[0], "Mul") or (shifted[0], 1.0)
+    return x.op.HardSigmoid(source, alpha=slope * factor, beta=shifted[1] * factor)
+
+
+def without_expansion(*operands: Value) -> list[Value]:
+    """The operands of an operator that broadcasts, less each Expand to sizes that another operand has anyway."""
+    kept = list(operands)
+    for at, x in enumerate(operands):
+        if x.node and x.node.type == "Expand" and x.known_shape is not None and (source := x.node.inputs[0]):
+            others = (other.known_shape for place, other in enumerate(kept) if place != at)
+            if x.known_shape in others:
+                kept[at] = source
+    return kept
