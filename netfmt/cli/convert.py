@@ -9,7 +9,7 @@ source, and then nothing is written.
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from netfmt.cli import flags, terminal
+from netfmt.cli import board, flags, terminal
 from netfmt.cli.flags import read_inputs
 from netfmt.errors import MismatchError, UsageError, listed
 from netfmt.io.locations import located
@@ -126,6 +126,8 @@ def _show(conversion: "Conversion", arguments: argparse.Namespace) -> None:
     terminal.say(f"wrote {' and '.join(map(str, conversion.files))}{renamed}")
     # One line however long, so that a log can be searched for it.
     terminal.write(terminal.escaped(conversion.check.summary if conversion.check else "not checked") + "\n")
+    if conversion.board:
+        board.show(conversion.board)
 
 
 def _convert_folder(arguments: argparse.Namespace, options: dict[str, Any]) -> int:

@@ -3,12 +3,14 @@
 nnabla to nnabla, and anything to weights, goes from message to message. All else goes through a Program.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from numpy.typing import ArrayLike
 
+from netfmt.conversion.board_report import BoardReport
 from netfmt.conversion.changes import Renaming
 from netfmt.conversion.checking.check import Check, check_conversion
 from netfmt.conversion.source import SourceModel, read_message, read_program
@@ -30,7 +32,7 @@ from netfmt.formats.left_out import IN_A_PROGRAM, warn_of_losses
 from netfmt.formats.mxnet.checkpoint import warn_of_later_epoch
 from netfmt.formats.options import Port, WriteOptions
 from netfmt.formats.reading import Files, InputShapes, Plugins, Reading
-from netfmt.formats.registry import SUFFIXES, Format, suffix_of
+from netfmt.formats.registry import NNB, SUFFIXES, Format, suffix_of
 from netfmt.formats.validation import (
     as_arrays,
     as_count,
@@ -60,6 +62,7 @@ class Conversion:
         unsupported: after a dry run, every node that cannot be converted.
         inputs: those of the result as it was written, in its own order.
         outputs: likewise.
+        board: for an .nnb file, what a board needs for it, and what quantizing lost.
     """
 
     files: list[Location] = field(default_factory=list)
@@ -68,6 +71,7 @@ class Conversion:
     unsupported: list[UnsupportedNode] = field(default_factory=list)
     inputs: list[Port] = field(default_factory=list)
     outputs: list[Port] = field(default_factory=list)
+    board: BoardReport | None = None
 
 
 def convert(
@@ -144,7 +148,10 @@ def convert(
     if not check and (sample or reference or tolerance is not None):
         raise UsageError(f"inputs, a reference and a tolerance are for the check, so they cannot go with {_no_check()}")
     if dtype == "float16" and holds_network and not to.stores_float16:
-        raise UsageError(f"{target}: netfmt writes {to.title} graphs in float32. float16 is for the other formats")
+        advice = (
+            f"{option('quantize')} makes it smaller" if "quantize" in to.options else "float16 is for the other formats"
+        )
+        raise UsageError(f"{target}: netfmt writes {to.title} graphs in float32. {advice}")
     if dtype not in (None, "float16", "float32"):
         raise wrong("dtype", '"float16" or "float32"', dtype)
     if optimize and not holds_network:
@@ -207,6 +214,7 @@ def convert(
     except MismatchError as error:
         raise MismatchError(f"{target} was not written: {error}") from None
     result.inputs, result.outputs = list(written.interface.inputs.values()), list(written.interface.outputs.values())
+    result.board = written.board
     if result.files and writes_epoch and isinstance(target, Path):
         warn_of_later_epoch(target, options.epoch)
     return result
@@ -247,7 +255,13 @@ def _message_to_write(
 
 def _program_to_write(reading: Reading, selection: Selection, to: Format, changes: _Changes) -> SourceModel:
     model = None if reading.is_foreign else changes.made_to(reading.uncut().model())
-    origin = read_program(reading, selection, model, fixes_batch=to.is_foreign)
+    read = functools.partial(read_program, reading, model=model, fixes_batch=to.is_foreign)
+    if to is NNB:
+        from netfmt.conversion.board import at_default_batch
+
+        origin = at_default_batch(read, selection)
+    else:
+        origin = read(selection)
     assert origin.program is not None
     program = changes.renaming.of_program(origin.program)
     program.metadata |= changes.metadata

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from netfmt.api import save
+from netfmt.conversion.board_report import BoardReport
 from netfmt.conversion.changes import cast_model, cast_program
 from netfmt.errors import NetfmtError, collecting_warnings
 from netfmt.formats.options import Interface, WriteOptions
-from netfmt.formats.registry import SUFFIXES, Format
+from netfmt.formats.registry import NNB, SUFFIXES, Format
 from netfmt.graph.program import Program
 from netfmt.message import editing
 from netfmt.message.record import inference_model
@@ -26,6 +27,7 @@ class WrittenModel:
         model: what was saved, where that is nnabla's message or weights.
         read_back: gives the network from the disk, for a format that has its own way to be checked.
         label: what to call that network.
+        board: what a board needs for an .nnb file.
     """
 
     files: list[Path]
@@ -34,6 +36,7 @@ class WrittenModel:
     model: Model | None = None
     read_back: Callable[[], Program] | None = None
     label: str = ""
+    board: BoardReport | None = None
 
     @property
     def path(self) -> Path:
@@ -53,12 +56,22 @@ class Writer:
     def format(self) -> Format:
         return SUFFIXES[self.suffix]
 
+    def plain(self) -> "Writer":
+        """The same without the format's own options, such as quantizing, for the check's copies."""
+        return dataclasses.replace(self, options=dataclasses.replace(self.options, format_options={}))
+
     def write_message(self, path: Path, model: Model) -> WrittenModel:
         if self.options.selection != Selection():
             model = editing.selected(model, self.options.selection)
         return self._saved(path, cast_model(model, self.dtype, model.parameters) if self.dtype else model)
 
     def write_program(self, path: Path, program: Program) -> WrittenModel:
+        options = dataclasses.replace(self.options, interface=Interface())
+        if self.format is NNB:  # calibration has to run the network, which no format's package can
+            from netfmt.conversion import board
+
+            file = board.write(path, program, options)
+            return WrittenModel(file.files, options.interface, True, None, file.read_back, file.label, file.report)
         if self.optimize:
             from netfmt.graph import passes
 
@@ -68,7 +81,6 @@ class Writer:
             # The message has made floats of the integer tables, which must keep all their digits.
             floats = {x.name for x in program.parameters if x.dtype.kind == "f"}
             return self._saved(path, cast_model(model, self.dtype, floats) if self.dtype else model)
-        options = dataclasses.replace(self.options, interface=Interface())
         options.interface.note(program)
         program = cast_program(program, self.dtype) if self.dtype else program
         return WrittenModel(self.format.spoke.write_program(path, self.suffix, program, options), options.interface)

@@ -98,7 +98,6 @@ NNB = Format(
     (".nnb", ".nnb.h"),
     is_foreign=True,
     options=("api_level", "quantize", "calibration", "keep_float", "nnb_settings"),
-    is_readable=False,
     stores_float16=False,
 )
 
@@ -162,4 +161,4 @@ def impostor(source: Source) -> FormatError | None:
 def unrecognised(source: Source) -> FormatError:
     head = source.head()
     known = next((meaning for signature, meaning in _SIGNATURES.items() if head.startswith(signature)), None)
-    return FormatError(f"{source.name}: {known or 'is not an nnabla, ONNX, MXNet, safetensors or .npz file'}")
+    return FormatError(f"{source.name}: {known or 'is not an nnabla, ONNX, MXNet, .nnb, safetensors or .npz file'}")

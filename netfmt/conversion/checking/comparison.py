@@ -230,7 +230,7 @@ class Comparison:
         exposed = dataclasses.replace(program, outputs=program.outputs | {keys[x]: y for x, y in variables.items()})
         try:
             with scratch_folder() as folder:
-                written = self.job.writer.write_program(folder / self.job.written.path.name, exposed)
+                written = self.job.writer.plain().write_program(folder / self.job.written.path.name, exposed)
                 outputs = self._run_result(self.job.result_runner(written), feeds)
             results = [Run(list(each.items()), {name: each[key] for name, key in keys.items()}) for each in outputs]
             stages = [name for name in self._stages.values if name in keys]

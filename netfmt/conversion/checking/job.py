@@ -98,7 +98,10 @@ class Job:
         files = self._source_checkpoint()
         # Fused, MXNet 1.9.1 miscomputes a residual that is taken from before a ReLU.
         unfused = {"MXNET_SUBGRAPH_BACKEND": "NONE"}
-        usual = FrameworkRunner(name, MXNET.framework, interpreter, lambda _: files, reading.options.outputs, unfused)
+        # The importer drops the outputs that need a label.
+        is_whole = len(json.loads(files[0].read_bytes())["heads"]) == len(self.program.outputs)
+        outputs = list(self.program.outputs) if reading.options.outputs or not is_whole else []
+        usual = FrameworkRunner(name, MXNET.framework, interpreter, lambda _: files, outputs, unfused)
         # Each of its back ends has faults. oneDNN takes SoftmaxOutput of an image along the last axis.
         plain = unfused | {"MXNET_MKLDNN_ENABLED": "0"}
         return [usual, dataclasses.replace(usual, environment=plain, variant=" without oneDNN")]

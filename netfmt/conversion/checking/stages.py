@@ -30,7 +30,7 @@ def is_random(call: Call) -> bool:
     kind = str(call.arguments.get("operator", call.type))
     if any(isinstance(body, Program) and any(map(is_random, body.calls)) for body in call.arguments.values()):
         return True
-    draws = kind.startswith(("Rand", "Sample", "Multinomial", "Bernoulli", "Categorical", "Poisson"))
+    draws = kind.startswith("Rand") or kind.endswith("Draws") or kind in ("Multinomial", "Bernoulli")
     return draws and kind not in (*_RANDOM_IN_TRAINING, *RANDOM_IN_NNABLA)
 
 

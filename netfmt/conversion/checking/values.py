@@ -12,6 +12,7 @@ from netfmt.model.tensors import Array
 _LARGEST_INDEX = 2**20
 # Values that stand this far above the rest are of another kind, as a mask's -1e4 is.
 _GAP = 100
+_MOST_LEVELS = 4
 # Two rounding rules that are both right may part on this share of an array's values, by one step.
 _FLIPPED_SHARE = 0.02
 
@@ -98,6 +99,8 @@ def _compare(want: Array, got: Array, tolerance: Tolerance, slack: Array | float
     """Each element's error, and whether it is too large."""
     want, got = want.ravel(), got.ravel()
     same = (want == got) | (np.isnan(want) & np.isnan(got))
+    if want.dtype.kind == "f":  # ONNX Runtime masks with the lowest float where the standard says -inf
+        same |= (want == np.finfo(want.dtype).min) & (got == -np.inf)
     with np.errstate(invalid="ignore", over="ignore"):
         error = np.where(same, 0, np.abs(want.astype(np.float64) - got))
     error[np.isnan(error)] = np.inf
@@ -115,12 +118,16 @@ def _are_whole(*arrays: Array) -> bool:
 
 
 def _usual_size(sizes: Array) -> float:
-    """The largest size, leaving out those that stand apart from the rest, however many of them there are."""
+    """The size that the errors of values near zero follow: the largest, unless that is far above most of the others."""
     ordered = np.sort(sizes[sizes > 0])
+    # A mask or an outlier stands apart from the rest and has few levels, however many of the values it is.
+    for end in np.flatnonzero(ordered[1:] > _GAP * ordered[:-1])[::-1] + 1:
+        if len(np.unique(np.round(np.log(ordered[end:]), 1))) > _MOST_LEVELS:
+            break
+        # One or two values may be that small by chance.
+        if end >= min(3, ordered.size / 2):
+            ordered = ordered[:end]
     if not ordered.size:
         return 0.0
-    # One or two values may be that small by chance.
-    fewest = min(3, (ordered.size + 1) // 2)
-    gaps = np.flatnonzero(ordered[fewest:] > _GAP * ordered[fewest - 1 : -1])
-    usual = ordered[: fewest + gaps[0]] if gaps.size else ordered
-    return float(min(usual[-1], _GAP * usual[usual.size // 10]))
+    above_noise = ordered[ordered > 1e-5 * ordered[-1]]
+    return float(min(ordered[-1], _GAP * above_noise[above_noise.size // 10]))
