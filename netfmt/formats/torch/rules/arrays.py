@@ -1,0 +1,185 @@
+"""Functions that make, join, cut and rearrange arrays, and matrix products."""
+
+from netfmt.formats.torch.members import Sizes
+from netfmt.formats.torch.syntax import Source, call, literal, unless
+from netfmt.formats.torch.writer import Value, Writer, dims, exports, subscript
+from netfmt.graph.dims import OPEN, Dim, Shape, always_at_least
+from netfmt.graph.dtypes import INT64, DType
+
+
+@exports("Constant")
+def constant(code: Writer, *, val: float, shape: Shape) -> Value:
+    return code.filled(shape, val, code.dtype)
+
+
+@exports("Size", ignores="dtype")
+def size_as_tensor(code: Writer, *, size: Dim) -> Value:
+    placement = code.placement(INT64)
+    return code.let(call("torch.full", (), code.size(size), **placement | {"dtype": INT64}), dtype=INT64)
+
+
+@exports("Range")
+def count_up(code: Writer, *, count: Dim, dtype: DType) -> Value:
+    return code.let(call("torch.arange", code.size(count), **code.placement(INT64)), dtype=INT64, name="positions")
+
+
+@exports("Reshape")
+def reshape(code: Writer, x: Value, *, shape: Shape) -> Value:
+    return code.reshape(x, shape)
+
+
+@exports("Transpose")
+def transpose(code: Writer, x: Value, *, axes: Sizes) -> Value:
+    return code.permute(x, axes)
+
+
+@exports("Broadcast")
+def broadcast(code: Writer, x: Value, *, shape: Shape) -> Value:
+    x = x.before("cast")
+    if x.number is not None:
+        return code.filled(shape, x.number, x.dtype)
+    have = (None,) * (len(shape) - x.ndim) + x.shape
+
+    def source() -> Value:
+        sizes = [-1 if dim == size else code.size(dim) for dim, size in zip(shape, have)]
+        return code.let(call(f"{x}.expand", *sizes or [()]), shape, x.dtype)
+
+    return Value(source, shape, x.dtype, origin=("expand", x, None))
+
+
+@exports("Tile")
+def tile(code: Writer, x: Value, *, reps: Shape) -> str | Value:
+    if x.number is not None:
+        return code.filled(code.shape, x.number, x.dtype)
+    return call(f"{x}.repeat", *code.sizes((1,) * (x.ndim - len(reps)) + reps) or [()])
+
+
+@exports("Concatenate", "Stack")
+def join(code: Writer, *parts: Value, axis: int) -> Value:
+    if len({x.before("cast").dtype for x in parts}) == 1:
+        parts = tuple(x.before("cast") for x in parts)
+    if parts[0].number is not None and all(x.number == parts[0].number for x in parts):
+        return code.filled(code.shape, parts[0].number, parts[0].dtype)
+    if len(parts) == 1:
+        return code.reshape(parts[0], code.shape)
+    function = "torch.stack" if code.call.type == "Stack" else "torch.cat"
+    flat = [x.before("reshape") for x in parts]
+    if all(x.shape == code.shape[:axis] + code.shape[axis + 1 :] for x in flat) and len(parts) == code.shape[axis]:
+        function, parts = "torch.stack", tuple(flat)
+    return code.let(call(function, list(parts), dim=unless(axis, 0)), dtype=parts[0].dtype)
+
+
+@exports("Split")
+def split(code: Writer, x: Value, *, axis: int) -> list[Value]:
+    x, count = x.before("cast"), len(code.call.outputs)
+    if count == 1:
+        return [code.reshape(x, code.shape)]
+    return code.unpack(f"{x}.unbind({axis})", [x.dtype] * count)
+
+
+@exports("Slice")
+def slice_(code: Writer, x: Value, *, start: Shape, stop: Shape, step: Sizes) -> Value:
+    """PyTorch has no negative steps, so such an axis is flipped, and cut from its other end."""
+    x = x.before("cast")
+    if x.number is not None:
+        return code.filled(code.shape, x.number, x.dtype)
+    if backward := tuple(axis for axis, by in enumerate(step) if by < 0):
+        x = code.let(call(f"{x}.flip", dims(backward)), x.shape, x.dtype)
+    keys = {}
+    for axis, (size, first, last, by) in enumerate(zip(x.shape, start, stop, step)):
+        if by < 0:
+            end = size - 1 if isinstance(size, int) and isinstance(first, int) and isinstance(last, int) else -1
+            first, last, by = end - first, last if last == OPEN else end - last, -by
+        bounds = ["" if first == 0 else str(code.size(first)), "" if last in (OPEN, size) else str(code.size(last))]
+        if any(bounds) or by != 1:
+            keys[axis] = ":".join(bounds if by == 1 else [*bounds, str(by)])
+    if not keys:
+        return x
+    y = code.let(subscript(x, keys), dtype=x.dtype)
+    y.origin = "slice", x, keys
+    return y
+
+
+@exports("Flip")
+def flip(code: Writer, x: Value, *, axes: Sizes) -> str | Value:
+    return call(f"{x}.flip", dims(axes)) if axes else x
+
+
+def padded(code: Writer, x: Value, widths: list[tuple[Dim, Dim]], number: float = 0.0) -> Value:
+    """`x` with a number before and after each of its last axes."""
+    shape = (*x.shape[: x.ndim - len(widths)], *(n + a + b for n, (a, b) in zip(x.shape[-len(widths) :], widths)))
+    while widths and widths[0] == (0, 0):
+        widths = widths[1:]
+    if not widths:
+        return x
+    sides = code.sizes([side for pair in reversed(widths) for side in pair])
+    return code.let(call("F.pad", x, sides, value=code.scalar(number, x.dtype) if number else None), shape, x.dtype)
+
+
+@exports("Pad")
+def pad(code: Writer, x: Value, *, pad_width: Shape, mode: str, constant_value: float) -> str | Value:
+    widths = [(0, 0)] * (x.ndim - len(pad_width) // 2) + list(zip(pad_width[::2], pad_width[1::2]))
+    axes = [axis for axis, pair in enumerate(widths) if pair != (0, 0)]
+    if mode == "constant" or not axes:
+        return padded(code, x, widths, constant_value)
+    count = max(x.ndim - axes[0], x.ndim - 2)
+    mirrors_once = not any(always_at_least(side, x.shape[axis]) for axis in axes for side in widths[axis])
+    if count <= min(3, x.ndim - 1) and x.dtype.kind == "f" and (mode == "repeat" or mirrors_once):
+        sides = code.sizes([side for pair in reversed(widths[-count:]) for side in pair])
+        return call("F.pad", x, sides, mode="replicate" if mode == "repeat" else mode)
+    for axis in axes:
+        x = code.let(call(f"pad_by_{mode}ing", x, *code.sizes(widths[axis]), dim=axis))
+    return x
+
+
+@exports("Trilu")
+def triangle(code: Writer, x: Value, *, k: int, upper: bool) -> str:
+    return call("torch.triu" if upper else "torch.tril", x, diagonal=unless(k, 0))
+
+
+@exports("MatrixDiag")
+def matrix_diag(code: Writer, x: Value) -> str:
+    return f"torch.diag_embed({x})"
+
+
+@exports("MatrixDiagPart")
+def matrix_diag_part(code: Writer, x: Value) -> str:
+    return f"{x}.diagonal(dim1=-2, dim2=-1)"
+
+
+@exports("BatchMatmul")
+def batch_matmul(code: Writer, a: Value, b: Value, *, transpose_a: bool, transpose_b: bool) -> str:
+    return f"{code.move_axis(a, -1, -2) if transpose_a else a} @ {code.move_axis(b, -1, -2) if transpose_b else b}"
+
+
+@exports("Einsum")
+def einsum(code: Writer, *operands: Value, equation: str) -> str:
+    return call("torch.einsum", equation.replace(" ", ""), *operands)
+
+
+@exports("BatchDet")
+def determinant(code: Writer, x: Value) -> str:
+    return f"torch.linalg.det({x})"
+
+
+@exports("BatchLogdet")
+def log_determinant(code: Writer, x: Value) -> str:
+    return f"torch.linalg.slogdet({x}).logabsdet"
+
+
+@exports("BatchInv")
+def inverse(code: Writer, x: Value) -> str:
+    return f"torch.linalg.inv({x})"
+
+
+@exports("BatchCholesky")
+def cholesky(code: Writer, x: Value, *, upper: bool) -> str:
+    return f"torch.linalg.cholesky({x})" + (".mT" if upper else "")
+
+
+@exports("FFT", "IFFT")
+def fourier(code: Writer, x: Value, *, signal_ndim: int, normalized: bool) -> str:
+    numbers = Source(f"torch.complex({x}[..., 0], {x}[..., 1])")
+    function, axes = f"torch.fft.{code.call.type.lower()}n", tuple(range(-signal_ndim, 0))
+    spectrum = code.let(call(function, code.let(literal(numbers)), dim=axes, norm="ortho" if normalized else None))
+    return f"torch.view_as_real({spectrum})"

@@ -1,0 +1,331 @@
+"""Arithmetic, comparisons, activations and losses."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from netfmt.errors import UnsupportedError
+from netfmt.formats.torch.members import Sizes
+from netfmt.formats.torch.syntax import Source, call, shortest, unless
+from netfmt.formats.torch.writer import Value, Writer, dims, exports, only_if
+from netfmt.graph.dtypes import BOOL, INT64, DType
+
+_SAME_NAME = "Abs ACos ACosh ASin ASinh ATan ATanh Cos Cosh Erf Exp Expm1 Log Log1p Sin Sinh Sigmoid Tan Tanh"
+_UNARY = {name: f"torch.{name.lower()}({{}})" for name in _SAME_NAME.split()} | {
+    "BinarySigmoid": "binary_sigmoid({})",
+    "BinaryTanh": "binary_tanh({})",
+    "ExactGELU": "F.gelu({})",
+    "GELU": 'F.gelu({}, approximate="tanh")',
+    "HardSigmoid": "F.hardsigmoid(1.2 * {})",
+    "HardTanh": "F.hardtanh({})",
+    "LogSigmoid": "F.logsigmoid({})",
+    "Mish": "F.mish({})",
+    "ReLU": "F.relu({})",
+    "ReLU6": "F.relu6({})",
+    "Sinc": "torch.sinc({} / torch.pi)",
+    "SoftSign": "F.softsign({})",
+    "Swish": "F.silu({})",
+    "TanhShrink": "F.tanhshrink({})",
+}
+# As nnabla has it, gradients pass straight through these.
+_ROUNDINGS = {
+    "Ceil": "torch.ceil",
+    "Floor": "torch.floor",
+    "Round": "round_half_away",
+    "RoundToEven": "torch.round",
+    "Truncate": "torch.trunc",
+}
+_COMPARISONS = {"Equal": "==", "NotEqual": "!=", "Greater": ">", "GreaterEqual": ">=", "Less": "<", "LessEqual": "<="}
+_LOGIC = {"LogicalAnd": "&", "LogicalOr": "|", "LogicalXor": "^"}
+_SELU = 1.05070098735548, 1.673263242354377
+
+
+def _add_unary(function_type: str, template: str) -> None:
+    exports(function_type)(lambda code, x: template.format(x))
+
+
+def _add_rounding(function_type: str, function: str) -> None:
+    @exports(function_type)
+    def rule(code: Writer, x: Value, *, differentiable: bool) -> str:
+        return f"straight_through({function}, {x})" if differentiable else f"{function}({x.before('detach')})"
+
+
+def _add_comparison(function_type: str, symbol: str) -> None:
+    @exports(function_type)
+    def with_tensor(code: Writer, a: Value, b: Value) -> Value:
+        if a.before("cast").dtype == b.before("cast").dtype:
+            a, b = a.before("cast"), b.before("cast")
+        left, right = code.operands(a, b, numbers=[1])
+        return code.let(f"{left} {symbol} {right}", dtype=BOOL)
+
+    @exports(f"{function_type}Scalar")
+    def with_number(code: Writer, x: Value, *, val: float) -> Value:
+        exact = x.before("cast")
+        if exact.dtype == BOOL and val == 0 and symbol in ("==", "!=", ">"):
+            return code.let(f"~{exact}", dtype=BOOL) if symbol == "==" else exact
+        x = exact if exact.dtype == INT64 and float(val).is_integer() and abs(val) < 2**53 else x
+        return code.let(f"{x} {symbol} {code.scalar(val, x.dtype)}", dtype=BOOL)
+
+
+def _add_logic(function_type: str, symbol: str) -> None:
+    @exports(function_type)
+    def rule(code: Writer, a: Value, b: Value) -> Value:
+        left, right = code.operands(code.truth(a), code.truth(b))
+        return code.let(f"{left} {symbol} {right}", dtype=BOOL)
+
+
+for _add, _table in (
+    (_add_unary, _UNARY),
+    (_add_rounding, _ROUNDINGS),
+    (_add_comparison, _COMPARISONS),
+    (_add_logic, _LOGIC),
+):
+    for _entry in _table.items():
+        _add(*_entry)
+
+
+def _binary(code: Writer, template: str, a: Value, b: Value) -> str:
+    return template.format(*code.operands(a, b, numbers=[0, 1]))
+
+
+@exports("Add2", "BcAdd2")
+def add(code: Writer, a: Value, b: Value) -> str:
+    return _binary(code, "{} + {}", a, b)
+
+
+@exports("Sub2")
+def subtract(code: Writer, a: Value, b: Value) -> str:
+    return _binary(code, "{} - {}", a, b)
+
+
+@exports("Mul2")
+def multiply(code: Writer, a: Value, b: Value) -> str:
+    """A mask needs no cast to be a factor."""
+    if b.before("cast").dtype == BOOL and a.number is None:
+        b = b.before("cast")
+    elif a.before("cast").dtype == BOOL and b.number is None:
+        a = a.before("cast")
+    return _binary(code, "{} * {}", a, b)
+
+
+@exports("Div2")
+def divide(code: Writer, a: Value, b: Value) -> str:
+    if code.dtype.kind == "f":
+        return _binary(code, "{} / {}", a, b)
+    return call("torch.div", *code.operands(a, b, numbers=[1]), rounding_mode="trunc")
+
+
+@exports("Pow2")
+def power(code: Writer, a: Value, b: Value) -> str:
+    is_fraction = code.dtype.kind != "f" and (b.number or 0) < 0  # PyTorch takes such an exponent only as a tensor
+    return "{} ** {}".format(*code.operands(a, b, numbers=[] if is_fraction else [0, 1]))
+
+
+@exports("Mod2")
+def modulo(code: Writer, a: Value, b: Value, *, fmod: bool) -> Value:
+    """nnabla heeds `fmod` only for integers, which a parameter's stored array may hold."""
+    if a.dtype.kind == "f" and a.before("cast").weight and a.before("cast").dtype.kind in "iu":
+        a, b = code.index(a), code.index(b)
+    left, right = code.operands(a, b, numbers=[1])
+    return code.let(
+        f"torch.fmod({left}, {right})" if fmod or a.dtype.kind == "f" else f"{left} % {right}", dtype=a.dtype
+    )
+
+
+@exports("BitShift", limit="`x` must hold unsigned integers, as in nnabla")
+def bit_shift(code: Writer, x: Value, shift: Value, *, direction: str) -> Value:
+    dtype = x.before("cast").dtype if code.dtype.kind == "f" else code.dtype
+    if dtype.kind != "u":
+        raise UnsupportedError("x must hold unsigned integers")
+    function = f"shift_{direction.lower()}"
+    return code.let(call(function, code.index(x), code.index(shift), bits=8 * dtype.itemsize), dtype=INT64)
+
+
+@exports("AddScalar")
+def add_scalar(code: Writer, x: Value, *, val: float) -> str:
+    return f"{x} + {code.scalar(val)}"
+
+
+@exports("MulScalar")
+def multiply_scalar(code: Writer, x: Value, *, val: float) -> str | Value:
+    if val == 1:
+        return x
+    return f"-{x}" if val == -1 else f"{x} * {code.scalar(val)}"
+
+
+@exports("PowScalar")
+def power_scalar(code: Writer, x: Value, *, val: float) -> str:
+    roots = {0.5: "sqrt", -0.5: "rsqrt"}
+    return f"torch.{roots[val]}({x})" if val in roots else f"{x} ** {code.scalar(val)}"
+
+
+@exports("RSubScalar")
+def subtract_from(code: Writer, x: Value, *, val: float) -> str:
+    return f"{code.scalar(val)} - {x}"
+
+
+@exports("RDivScalar")
+def divide_into(code: Writer, x: Value, *, val: float) -> str:
+    """`49 / x` would multiply by the reciprocal, which rounds twice."""
+    return f"1 / {x}" if val == 1 else f"torch.div({code.scalar(val)}, {x})"
+
+
+@exports("RPowScalar")
+def raise_to(code: Writer, x: Value, *, val: float) -> str:
+    return f"{code.scalar(val)} ** {x}"
+
+
+@exports("Maximum2")
+def maximum(code: Writer, a: Value, b: Value) -> str:
+    left, right = code.operands(a, b, numbers=[1])
+    return f"torch.maximum({left}, {right})" if isinstance(right, Value) else f"{left}.clamp(min={right})"
+
+
+@exports("Minimum2")
+def minimum(code: Writer, a: Value, b: Value) -> str:
+    left, right = code.operands(a, b, numbers=[1])
+    return f"torch.minimum({left}, {right})" if isinstance(right, Value) else f"{left}.clamp(max={right})"
+
+
+@exports("MaximumScalar")
+def at_least(code: Writer, x: Value, *, val: float) -> str:
+    return f"F.relu({x})" if val == 0 else f"{x}.clamp(min={code.scalar(val)})"
+
+
+@exports("MinimumScalar")
+def at_most(code: Writer, x: Value, *, val: float) -> str:
+    return f"{x}.clamp(max={code.scalar(val)})"
+
+
+@exports("Clip")
+def clip(code: Writer, x: Value, *, low: float, high: float) -> str | Value:
+    if (low, high, x.dtype.kind) == (0, 6, "f"):
+        return f"F.relu6({x})"
+    bounds = (-math.inf, math.inf) if x.dtype.kind == "f" else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    lower, upper = code.scalar(low) if low > bounds[0] else None, code.scalar(high) if high < bounds[1] else None
+    if lower and upper:
+        return call(f"{x}.clamp", lower, upper)
+    return call(f"{x}.clamp", min=lower, max=upper) if lower or upper else x
+
+
+@exports("ATan2")
+def atan2(code: Writer, y: Value, x: Value) -> str:
+    return call("torch.atan2", *code.operands(y, x))
+
+
+@exports("Sign")
+def sign(code: Writer, x: Value, *, alpha: float, differentiable: bool) -> str:
+    if differentiable:
+        return call("straight_through", Source("sign"), x, code.scalar(alpha))
+    return call("sign", x.before("detach"), code.scalar(alpha)) if alpha else f"torch.sign({x.before('detach')})"
+
+
+@exports("LogicalNot")
+def logical_not(code: Writer, x: Value) -> Value:
+    return code.let(f"~{code.truth(x)}", dtype=BOOL)
+
+
+@exports("IsNaN", "IsInf")
+def is_special(code: Writer, x: Value) -> Value:
+    return code.let(f"torch.{code.call.type.lower()}({x})", dtype=BOOL)
+
+
+@exports("Where")
+def where(code: Writer, condition: Value, a: Value, b: Value) -> str:
+    """nnabla lines the condition up with the leading axes."""
+    mask = code.reshape(code.truth(condition), condition.shape + (1,) * (a.ndim - condition.ndim))
+    return call("torch.where", *code.operands(mask, a, b, numbers=[1] if b.number is None else [2]))
+
+
+@exports("Cast")
+def cast(code: Writer, x: Value, *, dtype: DType, lossless: bool) -> Value:
+    exact = x.before("cast")
+    return code.cast(exact, dtype, lossless or np.can_cast(exact.dtype, dtype))
+
+
+@exports("Identity")
+def identity(code: Writer, x: Value) -> Value:
+    return x
+
+
+@exports("Unlink")
+def unlink(code: Writer, x: Value, *, differentiable: bool) -> Value:
+    if not differentiable:
+        return x
+    return Value(lambda: code.let(f"{x}.detach()", x.shape, x.dtype), x.shape, x.dtype, origin=("detach", x, None))
+
+
+@exports("ClipGradByValue")
+def clip_gradient(code: Writer, x: Value, low: Value, high: Value) -> str:
+    return call("clip_gradient", *code.operands(x, low, high))
+
+
+@exports("ClipGradByNorm")
+def rescale_gradient(code: Writer, x: Value, *, clip_norm: float, axes: Sizes) -> str:
+    return call("rescale_gradient", x, code.scalar(clip_norm), dim=dims(axes))
+
+
+@exports("TopKGrad")
+def top_k_gradient(code: Writer, x: Value, *, k: int, abs: bool, base_axis: int) -> str:
+    return call("top_k_gradient", x, k, start_dim=base_axis, by_magnitude=abs)
+
+
+@exports("LeakyReLU")
+def leaky_relu(code: Writer, x: Value, *, alpha: float) -> str:
+    return call("F.leaky_relu", x, code.scalar(alpha))
+
+
+@exports("ELU")
+def elu(code: Writer, x: Value, *, alpha: float) -> str:
+    return call("F.elu", x, alpha=unless(shortest(alpha), 1))
+
+
+@exports("SELU")
+@only_if(lambda call: np.allclose((call.arguments["scale"], call.arguments["alpha"]), _SELU, rtol=1e-7, atol=0))
+def selu(code: Writer, x: Value, *, scale: float, alpha: float) -> str:
+    return f"F.selu({x})"
+
+
+@exports("SoftPlus")
+def softplus(code: Writer, x: Value, *, beta: float) -> str:
+    return call("F.softplus", x, beta=unless(shortest(beta), 1))
+
+
+@exports("Softmax")
+def softmax(code: Writer, x: Value, *, axis: int) -> str:
+    return call("F.softmax", x, dim=-1 if 1 < axis == x.ndim - 1 else axis)
+
+
+@exports("LogSoftmax")
+def log_softmax(code: Writer, x: Value, *, axis: int) -> str:
+    return call("F.log_softmax", x, dim=-1 if 1 < axis == x.ndim - 1 else axis)
+
+
+@exports("SquaredError")
+def squared_error(code: Writer, a: Value, b: Value) -> str:
+    return _binary(code, "({} - {}) ** 2", a, b)
+
+
+@exports("SoftmaxCrossEntropy")
+def softmax_cross_entropy(code: Writer, x: Value, label: Value, *, axis: int) -> str:
+    return call("cross_entropy", x, code.index(label), dim=axis)
+
+
+def _along(code: Writer, x: Value, values: Value, axis: int) -> Any:
+    if values.number is not None:
+        return code.scalar(values.number, values.dtype)
+    return code.reshape(values, (math.prod(values.shape), *[1] * (x.ndim - axis - 1))[: x.ndim])
+
+
+@exports("Quantize")
+def quantize(code: Writer, x: Value, scale: Value, zero_point: Value, *, axis: int) -> str:
+    return call("quantize", x, _along(code, x, scale, axis), _along(code, x, zero_point, axis), zero_point.dtype)
+
+
+@exports("Dequantize")
+def dequantize(code: Writer, x: Value, scale: Value, zero_point: Value, *, axis: int) -> str:
+    centred = code.cast(x, scale.dtype)
+    if zero_point.number != 0:
+        centred = code.let(f"{centred} - {_along(code, x, code.cast(zero_point, scale.dtype), axis)}")
+    return f"{centred} * {_along(code, x, scale, axis)}"
