@@ -92,22 +92,6 @@ def resize_places(
     return places
 
 
-def linear_taps(places: Array, old: int) -> tuple[Array, Array]:
-    """The indices of the two neighbours of each place, a row for each, and their weights."""
-    neighbours = np.floor(places) + np.arange(2)[:, None]
-    return neighbours.clip(0, old - 1), triangle(abs(neighbours - places))
-
-
-def cubic_taps(places: Array, old: int, a: float, exclude_outside: int) -> tuple[Array, Array]:
-    """As `linear_taps`, for four neighbours."""
-    neighbours = np.floor(places) + np.arange(-1, 3)[:, None]
-    inside, weights = neighbours.clip(0, old - 1), keys_cubic(abs(neighbours - places), a)
-    if exclude_outside:
-        weights *= inside == neighbours
-        weights /= np.where(weights.any(0), weights.sum(0), 1)  # all are outside far beyond a crop
-    return inside, weights
-
-
 def _steps(count: int, dtype: type = np.float32) -> Array:
     limits.check("the size of a table for resizing", 4 * count, limits.FOLDED_CONSTANT_BYTES)
     return np.arange(count, dtype=dtype)

@@ -9,6 +9,8 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import netfmt
+from netfmt.formats.reading import Reading
+from netfmt.message.selection import Selection
 
 B = "batch"
 
@@ -23,8 +25,8 @@ class Input:
     high: float = 2
     whole: bool = False
 
-    def draw(self, batch, random):
-        values = random.uniform(self.low, self.high, [batch if dim == B else dim for dim in self.shape])
+    def draw(self, batch, random, **sizes):
+        values = random.uniform(self.low, self.high, [{B: batch, **sizes}.get(dim, dim) for dim in self.shape])
         return (np.floor(values) if self.whole or "float" not in self.dtype else values).astype(self.dtype)
 
     def declared(self, name):
@@ -36,12 +38,12 @@ class Case:
     model: onnx.ModelProto
     inputs: dict
 
-    def feed(self, batch):
+    def feed(self, batch, **sizes):
         random = np.random.default_rng(batch)
-        return {name: port.draw(batch, random) for name, port in self.inputs.items()}
+        return {name: port.draw(batch, random, **sizes) for name, port in self.inputs.items()}
 
-    def expected(self, batch):
-        return run_in_onnx_runtime(self.model, self.feed(batch))
+    def expected(self, batch, **sizes):
+        return run_in_onnx_runtime(self.model, self.feed(batch, **sizes))
 
     def imported(self, **options):
         shapes = {
@@ -49,6 +51,11 @@ class Case:
         }
         options.setdefault("input_shapes", shapes)
         return netfmt.load(io.BytesIO(self.model.SerializeToString()), **options)
+
+    def program(self, **options):
+        """The typed graph, with none of nnabla's limits."""
+        reading = Reading.of(io.BytesIO(self.model.SerializeToString()), input_shapes=options.pop("input_shapes", None))
+        return reading.changed(**options).program(Selection())
 
 
 def weights(*shape, low=-1, high=1):

@@ -7,14 +7,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import onnx
 from onnx import helper
 
-from netfmt.errors import GraphError, UsageError, unknown_name
+from netfmt.errors import GraphError, UsageError, option, unknown_name
 from netfmt.formats.onnx.file import OnnxFile, subgraphs
 from netfmt.formats.options import ReadOptions
 from netfmt.graph.dims import Shape, size_text
+from netfmt.graph.wiring import dependency_order
 from netfmt.model.outline import OutlineShape
 from netfmt.model.tensors import Tensors
-
-BATCH_NAME = "B"
 
 
 def shape_of(value_type: onnx.TypeProto) -> OutlineShape | None:
@@ -25,14 +24,18 @@ def shape_of(value_type: onnx.TypeProto) -> OutlineShape | None:
     return tuple(d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or "?" for d in dims)
 
 
-def batch_symbols(graph: onnx.GraphProto) -> set[str]:
-    """The names of the batch. In each input it is the dimension that is called so, or else the first."""
-    symbols = {BATCH_NAME}
-    for value in graph.input:
-        shape = shape_of(value.type) or ()
-        called_so = [dim for dim in shape if re.fullmatch("(?i)batch(_?size)?", str(dim))]
-        symbols.update(dim for dim in called_so or shape[:1] if isinstance(dim, str) and dim != "?")
-    return symbols
+def is_named(dim: int | str) -> bool:
+    """Exporters have several ways to write that a size has no name."""
+    return isinstance(dim, str) and dim not in ("?", "-1", "None")
+
+
+def batch_name(graph: onnx.GraphProto) -> str | None:
+    """The size that is called the batch, or else the first one that leads an input, if that has a name."""
+    shapes = [shape for value in graph.input if (shape := shape_of(value.type))]
+    names = [dim for shape in shapes for dim in shape if isinstance(dim, str)]
+    called_so = sorted((name for name in names if re.fullmatch("B|(?i:batch(_?size)?)", name)), key="batch".__ne__)
+    leading = [shape[0] for shape in shapes if isinstance(shape[0], str) and not re.search(r"[-+*/]", shape[0][1:])]
+    return next((name for name in (called_so or leading)[:1] if is_named(name)), None)
 
 
 def cut(file: OnnxFile, options: ReadOptions) -> OnnxFile:
@@ -46,7 +49,7 @@ def cut(file: OnnxFile, options: ReadOptions) -> OnnxFile:
     starts = list(dict.fromkeys([*options.inputs, *declared]))
     ends = list(dict.fromkeys(options.outputs or [value.name for value in graph.output]))
     if not ends:
-        raise GraphError("the graph has no outputs. Name some with --outputs")
+        raise GraphError(f"the graph has no outputs. Name some with {option('outputs')}")
     for name in options.input_shapes.keys() - starts:
         raise unknown_name("input", name, starts)
     file = shaped(file, {name: shape for name, shape in options.input_shapes.items() if name in declared})
@@ -88,7 +91,7 @@ def shaped(file: OnnxFile, input_shapes: Mapping[str, Shape]) -> OnnxFile:
         declared, given = shapes[name], tuple(size if isinstance(size, int) else size_text(size) for size in sizes)
         if declared is not None and len(declared) != len(given):
             raise UsageError(f'{file.name}: input "{name}" has shape {declared}, which {tuple(sizes)} does not fit')
-        symbols |= {dim: size for dim, size in zip(declared or (), given) if isinstance(dim, str) and dim != "?"}
+        symbols |= {dim: size for dim, size in zip(declared or (), given) if is_named(dim)}
         shapes[name] = given
     for value in proto.graph.input:
         if (shape := shapes[value.name]) is not None:
@@ -104,13 +107,15 @@ def shaped(file: OnnxFile, input_shapes: Mapping[str, Shape]) -> OnnxFile:
 
 def names_read(node: onnx.NodeProto) -> list[str]:
     """A node's inputs, and the outer values that its subgraphs use."""
-    names = [name for name in node.input if name]
-    for graph in subgraphs(node):
-        own = {value.name for value in graph.input} | {name for inner in graph.node for name in inner.output}
-        own |= {tensor.name for tensor in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
-        read = [name for inner in graph.node for name in names_read(inner)] + [value.name for value in graph.output]
-        names += [name for name in read if name not in own]
-    return names
+    return [name for name in node.input if name] + [name for graph in subgraphs(node) for name in outer_names(graph)]
+
+
+def outer_names(graph: onnx.GraphProto) -> list[str]:
+    """The values that a subgraph reads from the graphs around it."""
+    own = {value.name for value in graph.input} | {name for node in graph.node for name in node.output}
+    own |= {tensor.name for tensor in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
+    read = [name for node in graph.node for name in names_read(node)] + [value.name for value in graph.output]
+    return [name for name in dict.fromkeys(read) if name not in own]
 
 
 def _nodes_behind(
@@ -123,25 +128,18 @@ def _nodes_behind(
             if name in makers:
                 raise GraphError(f'value "{name}" is computed twice')
             makers[name] = node
-    ordered, used = [], set()
-    done, entered = set(given), set()
-    stack = [(name, False) for name in reversed(outputs)]
-    while stack:
-        name, ready = stack.pop()
-        used.add(name)
-        if name in done:
-            continue
-        if name not in makers:
+
+    def sources(name: str) -> list[str]:
+        if name not in given and name not in makers:
             raise GraphError(f'value "{name}" is neither an input, nor a weight, nor the result of a node')
-        if ready:
-            ordered.append(_without_outputs(makers[name], given))
-            done.update(makers[name].output)
-        elif name in entered:
-            raise GraphError(f'value "{name}" is computed from itself: the graph has a cycle')
-        else:
-            entered.add(name)
-            stack += [(name, True), *((source, False) for source in reversed(names_read(makers[name])))]
-    return ordered, used
+        return [] if name in given else names_read(makers[name])
+
+    def cycle(name: str) -> GraphError:
+        return GraphError(f'value "{name}" is computed from itself: the graph has a cycle')
+
+    used = dependency_order(outputs, sources, cycle)
+    needed = {id(makers[name]): makers[name] for name in used if name not in given}
+    return [_without_outputs(node, given) for node in needed.values()], set(used)
 
 
 def _without_outputs(node: onnx.NodeProto, given: Collection[str]) -> onnx.NodeProto:

@@ -1,8 +1,10 @@
 """An ONNX file, parsed, with its weights set apart and unread."""
 
 import contextlib
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -12,7 +14,9 @@ from netfmt import limits
 from netfmt.errors import FormatError, NetfmtError, ShapeError, UsageError, listed, warn
 from netfmt.formats.onnx.tensors import TensorReader, densified
 from netfmt.io.files import Source
+from netfmt.io.locations import Url
 from netfmt.model.tensors import Tensors, array_of
+from netfmt.schema import wire
 
 # The most that one protobuf message holds.
 _MESSAGE_BYTES = 2**31 - 1
@@ -20,6 +24,13 @@ _MESSAGE_BYTES = 2**31 - 1
 SHAPE_ELEMENTS = 64
 # The newest that ONNX Runtime 1.20 takes.
 _IR_VERSION_OF_EVERY_RUNTIME, _OPSET_OF_EVERY_RUNTIME = 10, 21
+# Loops and functions may unroll to this many nodes, and to this many more for each node that the file holds.
+_UNROLLED_NODES, _UNROLLED_PER_NODE = 30_000, 30
+# The field numbers of ModelProto.graph, GraphProto.initializer and TensorProto.raw_data.
+_RAW_DATA_PATH = 7, 5, 9
+_LARGE_DATA_BYTES = 1 << 16
+
+NESTING = "the nesting of subgraphs and functions"
 
 
 @dataclass(frozen=True)
@@ -41,12 +52,14 @@ class OnnxFile:
         if len(sources) > 1:
             raise UsageError(f"{listed(source.name for source in sources)} each hold an ONNX model. Give one")
         source = sources[0]
-        proto, reader = _parsed(source), TensorReader(source)
+        proto, raw_data = _parsed(source)
+        reader = TensorReader(source)
         graph = proto.graph
         for tensor in _inner_tensors(proto):
             if tensor.data_location == tensor.EXTERNAL:
                 tensor.CopyFrom(reader.inlined(tensor))
-        weights, problems = Tensors({tensor.name: reader.lazy(tensor) for tensor in graph.initializer}), {}
+        lazy = {tensor.name: reader.lazy(tensor, raw_data.get(at)) for at, tensor in enumerate(graph.initializer)}
+        weights, problems = Tensors(lazy), {}
         weights.update({sparse.values.name: densified(sparse) for sparse in graph.sparse_initializer})
         for tensor in graph.initializer:
             try:
@@ -66,6 +79,18 @@ class OnnxFile:
     def metadata(self) -> dict[str, str]:
         return {entry.key: entry.value for entry in self.proto.metadata_props}
 
+    @cached_property
+    def _most_nodes(self) -> int:
+        return _UNROLLED_NODES + _UNROLLED_PER_NODE * sum(1 for _ in _all_nodes(self.proto))
+
+    def check_node_count(self, count: int) -> None:
+        limits.check("the number of nodes, with loops and functions unrolled,", count, self._most_nodes)
+
+    def check_functions(self) -> None:
+        """Refuse functions that call each other so often that inlining them would never end."""
+        if self.proto.functions:
+            self.check_node_count(LocalFunctions(self.proto.functions).expanded_size(self.proto.graph.node))
+
     def copy_of_proto(self) -> onnx.ModelProto:
         proto = onnx.ModelProto()
         proto.CopyFrom(self.proto)
@@ -74,6 +99,7 @@ class OnnxFile:
 
     def whole(self) -> onnx.ModelProto:
         """The model with its weights back inside. It may be too large to serialize."""
+        self.check_functions()
         proto = self.copy_of_proto()
         _declare_oldest_versions(proto)
         for name, tensor in self.weights.lazy_items():
@@ -83,6 +109,7 @@ class OnnxFile:
 
     def inferred_types(self, strict: bool = False) -> dict[str, onnx.TypeProto]:
         """What onnx can tell of each value's type and shape. With `strict`, a conflict is a ShapeError."""
+        self.check_functions()
         proto = self.copy_of_proto()
         for name, tensor in self.weights.lazy_items():
             if tensor.size <= SHAPE_ELEMENTS and name not in self.problems:
@@ -100,6 +127,29 @@ class OnnxFile:
                 raise ShapeError(one_line(error)) from None
         graph = proto.graph
         return {value.name: value.type for value in (*graph.value_info, *graph.output, *graph.input)}
+
+
+class LocalFunctions:
+    """The functions that a model defines for itself."""
+
+    def __init__(self, functions: Iterable[onnx.FunctionProto]) -> None:
+        self._functions = {(function.domain, function.name, function.overload): function for function in functions}
+        self._sizes: dict[int, int] = {}
+
+    def called_by(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
+        return self._functions.get((node.domain, node.op_type, node.overload))
+
+    def expanded_size(self, nodes: Iterable[onnx.NodeProto], depth: int = 0) -> int:
+        """The number of nodes once every call is replaced by its function."""
+        limits.check(NESTING, depth, limits.NESTING_DEPTH)
+        total = 0
+        for node in nodes:
+            function = self.called_by(node)
+            if function and id(function) not in self._sizes:
+                self._sizes[id(function)] = self.expanded_size(function.node, depth + 1)
+            total += 1 + self._sizes.get(id(function), 0)
+            total += sum(self.expanded_size(graph.node, depth + 1) for graph in subgraphs(node))
+        return total
 
 
 ONNX_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError, IndexError)
@@ -140,11 +190,13 @@ def nodes_within(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
             pending += [graph.node for graph in subgraphs(node)]
 
 
-def _parsed(source: Source) -> onnx.ModelProto:
+def _parsed(source: Source) -> tuple[onnx.ModelProto, dict[int, Source]]:
+    """At a URL, the data of each large initializer is not fetched. It is returned apart, by its position."""
     limits.check(f"{source.name}: the size in bytes", source.size, _MESSAGE_BYTES)
     try:
-        proto = onnx.ModelProto.FromString(source.read())
-    except DecodeError:
+        data, raw_data = _without_large_data(source) if isinstance(source.location, Url) else (source.read(), {})
+        proto = onnx.ModelProto.FromString(data)
+    except (DecodeError, ValueError):
         raise FormatError(
             f"{source.name}: starts as an ONNX model, but is damaged. Was the download cut short?"
         ) from None
@@ -152,7 +204,29 @@ def _parsed(source: Source) -> onnx.ModelProto:
         raise FormatError(f"{source.name}: is an ONNX model with no graph or no opset. Was the download cut short?")
     if not all(isinstance(text, str) for text in _texts(proto)):  # protobuf gives bytes for those
         raise FormatError(f"{source.name}: holds a name that is not UTF-8. The file is damaged")
-    return proto
+    return proto, raw_data
+
+
+def _without_large_data(source: Source) -> tuple[bytes, dict[int, Source]]:
+    stream, positions, raw_data = source.stream(), itertools.count(), {}
+
+    def copied(start: int, end: int, path: Sequence[int], position: int = 0) -> bytes:
+        parts = []
+        for field in wire.fields_of(stream, end, start):
+            if field.end > end:
+                raise ValueError("a field runs past the end of its message")
+            leads_on = field.number == path[0] and field.kind == wire.SIZED
+            position = next(positions) if leads_on and len(path) == 2 else position
+            if not leads_on or field.end - field.value < _LARGE_DATA_BYTES:
+                stream.seek(field.start)
+                parts.append(stream.read(field.end - field.start))
+            elif path[1:]:
+                parts.append(wire.sized(field.number, copied(field.value, field.end, path[1:], position)))
+            else:
+                raw_data[position] = source.window(field.value, field.end - field.value, source.name)
+        return b"".join(parts)
+
+    return copied(0, source.size, _RAW_DATA_PATH), raw_data
 
 
 def _all_nodes(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:

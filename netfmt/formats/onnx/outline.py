@@ -10,7 +10,7 @@ import onnx
 from onnx import helper
 
 from netfmt.errors import NetfmtError
-from netfmt.formats.onnx.cutting import BATCH_NAME, batch_symbols, names_read, shape_of, shaped
+from netfmt.formats.onnx.cutting import batch_name, names_read, shape_of, shaped
 from netfmt.formats.onnx.file import ONNX_ERRORS, OnnxFile, name_of, nodes_within, opsets_of, type_of
 from netfmt.formats.onnx.tensors import decoded, dtype_of
 from netfmt.formats.options import ReadOptions
@@ -41,7 +41,7 @@ def describe(sources: Sequence[Source], options: ReadOptions) -> Outline:
         problems.append(str(error))
         with contextlib.suppress(NetfmtError):
             types = file.inferred_types()
-    symbols: dict[int | str, str] = dict.fromkeys(batch_symbols(source), BATCH_NAME)
+    symbols: dict[int | str, str] = {batch_name(source) or "B": "B"}
     for name, value_type in types.items():
         if (shape := shape_of(value_type)) is not None:
             graph.shapes[name] = tuple("?" if str(dim).startswith("unk__") else symbols.get(dim, dim) for dim in shape)

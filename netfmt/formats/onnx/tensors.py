@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 from netfmt import limits
 from netfmt.errors import FormatError, UnsupportedError, UsageError
 from netfmt.io.files import Source
+from netfmt.io.locations import Location, Url, is_inside
 from netfmt.model.tensors import Array, LazyTensor
 
 
@@ -38,7 +39,7 @@ def decoded(tensor: onnx.TensorProto) -> Array:
 def densified(sparse: onnx.SparseTensorProto) -> Array:
     values, indices, shape = decoded(sparse.values), decoded(sparse.indices), tuple(sparse.dims)
     what = f'sparse tensor "{sparse.values.name}"'
-    limits.check(f"the size in bytes of {what}", math.prod(shape) * values.itemsize, limits.FOLDED_CONSTANT_BYTES)
+    limits.spend(what, bytes=abs(math.prod(shape)) * values.itemsize)
     try:
         dense = np.zeros(shape, values.dtype)
         dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)] = values
@@ -54,12 +55,13 @@ class TensorReader:
         self.model = model
         self.files: dict[str, Source] = {}
 
-    def lazy(self, tensor: onnx.TensorProto) -> LazyTensor:
+    def lazy(self, tensor: onnx.TensorProto, raw_data: Source | None = None) -> LazyTensor:
+        """`raw_data` is where the data lies, if it was left in the model's file."""
         if any(dim < 0 for dim in tensor.dims):
             raise FormatError(f'{self.model.name}: tensor "{tensor.name}" has a negative size. The file is damaged')
 
         def read() -> Array:
-            whole = self.inlined(tensor)
+            whole = self.inlined(tensor, raw_data)
             try:
                 return decoded(whole).copy()
             except FormatError as error:
@@ -67,11 +69,13 @@ class TensorReader:
 
         return LazyTensor(tuple(tensor.dims), dtype_of(tensor.data_type), read)
 
-    def inlined(self, tensor: onnx.TensorProto) -> onnx.TensorProto:
+    def inlined(self, tensor: onnx.TensorProto, raw_data: Source | None = None) -> onnx.TensorProto:
         """The tensor with its data inside."""
-        if tensor.data_location != tensor.EXTERNAL:
+        if tensor.data_location == tensor.EXTERNAL:
+            raw_data = self.external_data(tensor)
+        if raw_data is None:
             return tensor
-        data = self.external_data(tensor).read()
+        data = raw_data.read()
         return onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
 
     def external_data(self, tensor: onnx.TensorProto) -> Source:
@@ -88,7 +92,16 @@ class TensorReader:
         file.require(offset, size, part)
         return file.window(offset, size, file.name)
 
-    def _path(self, location: str, where: str) -> Path:
+    def _path(self, location: str, where: str) -> Location:
+        outside = FormatError(f"{where}, which leads outside the model's folder. Copy the data beside the model")
+        missing = FormatError(f"{where}, and there is no such file. Keep it beside the model")
+        if isinstance(self.model.location, Url):
+            name = location.removeprefix("./")
+            if not is_inside(name) or "\\" in name or ":" in name:
+                raise outside
+            if not (url := self.model.location.parent / name).is_file():
+                raise missing
+            return url
         if self.model.path is None:
             raise UsageError(f"{where}, which only a path can lead to. Give the model's path, not a file object")
         if "\0" in location:
@@ -97,7 +110,7 @@ class TensorReader:
         # Download caches keep a model and its data as links into one other folder.
         folders = Path(os.path.realpath(self.model.path.parent)), Path(os.path.realpath(self.model.path)).parent
         if os.path.isabs(location) or ".." in Path(location).parts or not any(map(path.is_relative_to, folders)):
-            raise FormatError(f"{where}, which leads outside the model's folder. Copy the data beside the model")
+            raise outside
         if not os.path.isfile(path):
-            raise FormatError(f"{where}, and there is no such file. Keep it beside the model")
+            raise missing
         return path

@@ -1,4 +1,6 @@
-"""Says why a node that was kept as the source has it cannot go to another format."""
+"""A node that was kept as the source has it, on its way to another format."""
+
+from collections.abc import Callable, Sequence
 
 from netfmt.errors import UnsupportedError
 from netfmt.graph.dims import Shape, SymbolicError, is_fixed
@@ -8,7 +10,15 @@ from netfmt.graph.variable import Variable
 
 
 @decomposes("SourceNode", ignores="attributes opsets results")
-def source_node(*inputs: Variable | None, operator: str, reason: str, sizes: Shape) -> Variable:
+def source_node(
+    *inputs: Variable | None,
+    operator: str,
+    reason: str,
+    sizes: Shape,
+    decompose: Callable[..., Sequence[Variable]] | None = None,
+) -> Sequence[Variable]:
+    if decompose:
+        return decompose(*inputs)
     if not is_fixed(sizes):
         raise SymbolicError(f"{operator}: {reason}", sizes)
     raise UnsupportedError(f"this {operator} converts only to ONNX, because {reason}")

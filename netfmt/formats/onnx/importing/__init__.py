@@ -1,44 +1,118 @@
-"""Converts an ONNX model to an nnabla network."""
+"""Reads an ONNX model as a Program."""
 
+import contextlib
+import itertools
 import re
-import shlex
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import onnx
 
-from netfmt.errors import GraphError, LimitError, UnsupportedError, UsageError, listed, naming, warn
-from netfmt.formats.onnx.cutting import BATCH_NAME, batch_symbols, cut, shape_of
+from netfmt.errors import GraphError, LimitError, UnsupportedError, UsageError, listed, naming, option, warn
+from netfmt.formats.onnx.cutting import batch_name, cut, is_named, shape_of
 from netfmt.formats.onnx.file import OnnxFile, opsets_of
-from netfmt.formats.onnx.importing.dtypes import checked, is_wide
-from netfmt.formats.onnx.importing.findings import Findings
 from netfmt.formats.onnx.importing.masking import with_masks_as_where
 from netfmt.formats.onnx.importing.rules import RULES
 from netfmt.formats.onnx.importing.translation import Translation
-from netfmt.formats.onnx.importing.values import Computed, Constant, Value, empty_value, tensor_value
+from netfmt.formats.onnx.importing.values import Constant, Value, empty_value, require_computable
+from netfmt.formats.onnx.importing.weights import trainable_weights
 from netfmt.formats.onnx.tensors import dtype_of
 from netfmt.formats.options import ReadOptions
 from netfmt.graph.build.constants import folding_weights
-from netfmt.graph.dims import BATCH, Shape, SymbolicError, at_batch, is_fixed
+from netfmt.graph.dims import (
+    BATCH,
+    Dim,
+    Shape,
+    Sizes,
+    Symbolic,
+    SymbolicError,
+    is_fixed,
+    size_text,
+    substitute,
+    symbol,
+)
+from netfmt.graph.free_sizes import with_sizes_free
+from netfmt.graph.names import UniqueNames
 from netfmt.graph.program import Program
-from netfmt.graph.variable import Variable
+from netfmt.graph.variable import placeholder
 from netfmt.io.files import Source
-from netfmt.message.float32 import with_typed_ends
-from netfmt.model.outline import OutlineShape
 
 __all__ = ["RULES", "read_program"]
 
 
 def read_program(sources: Sequence[Source], options: ReadOptions) -> Program:
     whole = OnnxFile.open(sources, options.weights)
-    file = with_masks_as_where(cut(whole, options))
-    opset, newest = opsets_of(file.proto.opset_import).get("", 1), onnx.defs.onnx_opset_version()
-    if opset > newest:
-        raise UnsupportedError(f"is of opset {opset}, and onnx {onnx.__version__} ends at {newest}. Upgrade onnx")
-    shapes = input_shapes(file)
-    with naming(file.name, LimitError), folding_weights():
-        program = _program_at_any_batch(file, shapes, _declared_ranks(whole.proto.graph))
+    with naming(whole.name, LimitError), contextlib.nullcontext() if options.training else folding_weights():
+        file = with_masks_as_where(cut(whole, options))
+        opset, newest = opsets_of(file.proto.opset_import).get("", 1), onnx.defs.onnx_opset_version()
+        if opset > newest:
+            raise UnsupportedError(f"is of opset {opset}, and onnx {onnx.__version__} ends at {newest}. Upgrade onnx")
+        inputs, ranks = _InputSizes.of(file), _declared_ranks(whole.proto.graph)
+        weights = trainable_weights(file)
+        program = with_sizes_free(
+            lambda fixed: _program(file, inputs, fixed, weights, ranks, options.training), inputs.shapes
+        )
     program.metadata = file.metadata
+    program.size_names = inputs.own_names(whole.proto.graph)
     return program
+
+
+@dataclass
+class _InputSizes:
+    """The shapes of the inputs, and the size that each of the file's names stands for."""
+
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    named: dict[str, Symbolic] = field(default_factory=dict)
+    identifiers: UniqueNames = field(default_factory=lambda: UniqueNames(["B", "batch"]))
+
+    @classmethod
+    def of(cls, file: OnnxFile) -> "_InputSizes":
+        batch = batch_name(file.proto.graph)
+        sizes = cls(named={batch: BATCH} if batch else {})
+        has_batch = batch is not None
+        for port in file.proto.graph.input:
+            if not port.type.HasField("tensor_type"):
+                raise UnsupportedError(
+                    f'input "{port.name}" is no plain tensor. {option("inputs")} starts the network later'
+                )
+            if (declared := shape_of(port.type)) is None:
+                raise UsageError(
+                    f'{file.name}: the file gives input "{port.name}" no shape. Give it with {option("input_shapes")}, '
+                    f"as in {port.name}=-1,3,height,width"
+                )
+            dims: list[Dim] = []
+            for axis, dim in enumerate(declared):
+                if isinstance(dim, int) or is_named(dim):
+                    dims.append(dim if isinstance(dim, int) else sizes._parsed(dim))
+                elif axis == 0 and not has_batch:
+                    dims.append(BATCH)
+                    has_batch = True
+                else:
+                    dims.append(sizes._new_symbol(f"{port.name}_{axis}"))
+            sizes.shapes[port.name] = tuple(dims)
+        return sizes
+
+    def _parsed(self, text: str) -> Dim:
+        """A multiple is read as one. Any other expression is a size of its own, since files often misstate them."""
+        multiple = re.fullmatch(r"([1-9]\d{0,8}) ?\* ?([A-Za-z_]\w*)", text, re.ASCII)
+        factor, name = (int(multiple[1]), multiple[2]) if multiple else (1, text)
+        if name not in self.named:
+            is_batch = name == "batch" and BATCH not in self.named.values()
+            self.named[name] = BATCH if is_batch else self._new_symbol(name)
+        return factor * self.named[name]
+
+    def _new_symbol(self, name: str) -> Symbolic:
+        identifier = "_".join(re.findall(r"\w+", name, re.ASCII))[:56]
+        return symbol(self.identifiers.claim(identifier if identifier.isidentifier() else f"size_{identifier}"))
+
+    def own_names(self, original: onnx.GraphProto) -> dict[Symbolic, str]:
+        """What the file, or else the caller, calls each size, where that is not the name of its symbol."""
+        names = {size: name for name, size in self.named.items()}
+        if names.get(BATCH) == "batch":  # a -1 from the caller leaves the file's name
+            pairs = (zip(shape_of(port.type) or (), self.shapes.get(port.name, ())) for port in original.input)
+            old = (str(name) for name, dim in itertools.chain(*pairs) if dim == BATCH and is_named(name))
+            names[BATCH] = next((name for name in old if name not in self.named), "batch")
+        return {size: name for size, name in names.items() if name != size_text(size)}
 
 
 def _declared_ranks(graph: onnx.GraphProto) -> dict[str, int]:
@@ -46,72 +120,28 @@ def _declared_ranks(graph: onnx.GraphProto) -> dict[str, int]:
     return {name: len(shape) for name, shape in shapes.items() if shape is not None}
 
 
-def _program_at_any_batch(file: OnnxFile, shapes: dict[str, Shape], ranks: dict[str, int]) -> Program:
-    """Or at a batch of 1, where only that converts."""
-    findings = Findings()
-    try:
-        program = _program(file, shapes, findings)
-        if findings.squeezes_batch and any(ranks.get(name) != y.ndim for name, y in program.outputs.items()):
-            raise SymbolicError("The outputs' declared shapes do not show that a Squeeze with no axes keeps the batch")
-    except (GraphError, UnsupportedError) as error:
-        if not (isinstance(error, SymbolicError) or findings.squeezes_batch or findings.counts_batch):
-            raise
-        findings = Findings()
-        program = _program(file, {name: at_batch(shape, 1) for name, shape in shapes.items()}, findings)
-        warn(f"{file.name}: the batch is fixed at 1, and --input-shape picks another size. {error}")
-    findings.report(file.name)
-    return program
-
-
-def _program(file: OnnxFile, shapes: dict[str, Shape], findings: Findings) -> Program:
-    values: dict[str, Value] = {name: Constant(w, name, trainable=True) for name, w in file.weights.lazy_items()}
+def _program(
+    file: OnnxFile, sizes: _InputSizes, fixed: Sizes, weights: set[str], ranks: dict[str, int], training: bool
+) -> Program:
+    values: dict[str, Value] = {name: Constant(w, name, name in weights) for name, w in file.weights.lazy_items()}
     inputs = {}
     for port in file.proto.graph.input:
-        name, shape = port.name, shapes[port.name]
-        dtype = checked(dtype_of(port.type.tensor_type.elem_type), f'input "{name}"')
-        if 0 in shape:  # nnabla would read the 0 as the batch
-            values[name] = empty_value(shape, dtype)
-        else:
-            values[name] = inputs[name] = Computed(Variable(shape, name=name), dtype, is_wide(dtype))
-    results = Translation(file, findings).run(values)
-    outputs = {name: tensor_value(value, f'output "{name}"') for name, value in results.items()}
-    dtypes = {name: checked(value.dtype, f'"{name}"').name for name, value in (inputs | outputs).items()}
-    findings.dtypes.update(dtypes.values())
-    findings.empty_inputs += [name for name in shapes if name not in inputs]
-    leading = [value.shape[0] for value in inputs.values() if value.shape]
-    program = Program(
-        inputs={name: value.variable for name, value in inputs.items()},
-        outputs={name: value.variable for name, value in outputs.items()},
-        batch_size=int(leading[0]) if leading and all(map(is_fixed, shapes.values())) else 1,
-    )
-    return with_typed_ends(program, {name: dtype for name, dtype in dtypes.items() if dtype != "float32"})
-
-
-def input_shapes(file: OnnxFile) -> dict[str, Shape]:
-    """Any other open size is an error that shows the flag to type."""
-    batches = batch_symbols(file.proto.graph)
-    shapes, flags = {}, []
-    for port in file.proto.graph.input:
-        if not port.type.HasField("tensor_type"):
-            raise UnsupportedError(f'input "{port.name}" is no plain tensor. --inputs starts the network later')
-        declared = shape_of(port.type)
-        dims = [-1 if dim in batches else dim for dim in (("?", "?") if declared is None else declared)]
-        if declared and dims[0] == "?" and -1 not in dims:
-            dims[0] = -1
-        if any(isinstance(dim, str) for dim in dims):
-            flags.append(_flag(port.name, tuple(dims)))
-        else:
-            shapes[port.name] = tuple(BATCH if dim == -1 else int(dim) for dim in dims)
-    if flags:
-        raise UsageError(
-            f"{file.name}: the file leaves sizes open, and only the batch can stay so. Put numbers for the capitals in "
-            f"{' '.join(flags)} (in Python, input_shapes=)"
+        dtype = require_computable(dtype_of(port.type.tensor_type.elem_type), f'input "{port.name}"')
+        x = inputs[port.name] = placeholder(substitute(sizes.shapes[port.name], fixed), dtype, port.name)
+        values[port.name] = empty_value(x.shape, dtype) if 0 in x.shape else x
+    translation = Translation(file, dict(zip(sizes.named, substitute(sizes.named.values(), fixed))), training)
+    try:
+        outputs = translation.run(values)
+    except (GraphError, UnsupportedError) as error:
+        if BATCH in translation.squeezed_sizes and not isinstance(error, SymbolicError):
+            raise SymbolicError(f"a Squeeze with no axes is meant to drop it: {error}", [BATCH]) from error
+        raise
+    if BATCH in translation.squeezed_sizes and any(ranks.get(name) != y.ndim for name, y in outputs.items()):
+        raise SymbolicError("the outputs' declared shapes do not show that a Squeeze with no axes keeps it", [BATCH])
+    if kept := sorted(map(size_text, translation.squeezed_sizes)):
+        warn(
+            f"{file.name}: a Squeeze with no axes drops {listed(kept)} in ONNX when it is 1. The result keeps that axis"
         )
-    if len(merged := sorted(batches - {BATCH_NAME})) > 1:
-        warn(f"{file.name}: the sizes {listed(merged)} all become the batch. --input-shape sets them apart")
-    return shapes
-
-
-def _flag(name: str, dims: OutlineShape) -> str:
-    sizes = [re.sub(r"\W", "", dim).upper() or "SIZE" if isinstance(dim, str) else str(dim) for dim in dims]
-    return "--input-shape " + shlex.quote(f"{name}={','.join(sizes)}")
+    leading = [x.shape[0] for x in inputs.values() if x.shape and 0 not in x.shape]
+    is_static = leading and all(is_fixed(x.shape) for x in inputs.values())
+    return Program(inputs, outputs, batch_size=int(leading[0]) if is_static else 1)

@@ -1,48 +1,53 @@
-"""Works out beforehand the nodes whose inputs are constants, or linear in the batch."""
+"""Works out beforehand the nodes whose inputs are constants or sizes, and keeps count of what that costs."""
 
 import math
-import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
 
 from netfmt import limits
-from netfmt.formats.onnx.importing.dtypes import DType
+from netfmt.formats.onnx.evaluation import evaluate_node
+from netfmt.formats.onnx.file import name_of
 from netfmt.formats.onnx.importing.signatures import Result
-from netfmt.formats.onnx.importing.values import Computed, Constant, TensorValue, empty_value
-from netfmt.graph.dims import SymbolicError, at_batch
-from netfmt.model.tensors import Array
+from netfmt.formats.onnx.importing.sizes import fold_sizes
+from netfmt.formats.onnx.importing.values import Constant, SizeArray, TensorValue, empty_value, is_computable
+from netfmt.graph.dims import OPEN, Shape, is_fixed, require_fixed
+from netfmt.graph.shapes.matrices import einsum_terms
+from netfmt.graph.variable import Variable
 
 
 def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-RANDOM = _names("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
-# On these, some release of onnx.reference departs from the specification for some opset or argument.
-_NOT_FOLDED = RANDOM | _names(
-    "AveragePool BatchNormalization ConvTranspose Dropout GlobalMaxPool GRU HammingWindow Hardmax LogSoftmax "
-    "LpNormalization LpPool LRN LSTM MaxPool MaxUnpool OneHot Resize RNN RoiAlign Softmax STFT "
-    "TopK Upsample"
-)
-# Shape arithmetic. The first group may find the batch in any input but the second, which says where values go.
-_MOVING = _names(
-    "Expand Flatten Gather GatherElements GatherND ReduceProd ReduceSum Reshape ScatterElements ScatterND Split "
-    "Squeeze Tile Transpose Unsqueeze"
-)
-_COMBINING = _names("Abs Add Cast Ceil Concat Div Floor Max Min Mod Mul Neg Sub Where")
-_COMPARING = _names("Equal Greater GreaterOrEqual Less LessOrEqual")
-# These operators are linear in the batch piece by piece, so what holds at both ends holds between them.
-# The small sizes catch division and remainders.
-_TRIED_BATCHES = (1, 2, 3, 2**20)
+# Every release of onnx.reference computes the operators below as specified. The others are left to their rules.
+# These take a step or two for each element, so whole weights may pass through them.
+_QUICK = _names("""
+    Add Cast Concat DequantizeLinear Div Flatten Gather Mul Neg QuantizeLinear Reshape Slice Split Squeeze Sub
+    Transpose Unsqueeze
+""")
+_FOLDED = _QUICK | _names("""
+    Abs And ArgMax ArgMin BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Clip Compress ConstantOfShape Cos CumSum Equal
+    Exp Expand EyeLike Floor GatherElements GatherND Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Log MatMul Max
+    MelWeightMatrix Min Mod NonZero Not Or Pad Pow Range Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp
+    ReduceMax ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Round ScatterElements ScatterND Sign Sin Sqrt Sum Tanh
+    Tile Trilu Where Xor
+""")
+# The slower operators are folded up to this many elements, at this many operations for each.
+_SMALL, _SLOW_COST = 1 << 18, 100
+_MOST_SIZES = 256
+# Work on the file's own weights is no runaway: this much is free for each byte of the file.
+_FREE_PER_BYTE = {"bytes": 16, "operations": 1000}
 
 
 class Folder:
-    """Folds nodes, and keeps count of the memory that this takes."""
+    """With `training`, no weight is folded, so each stays the parameter that it is."""
 
-    def __init__(self) -> None:
-        self._bytes = 0
+    def __init__(self, file_size: int, training: bool) -> None:
+        self._training = training
+        self._free = Counter({kind: file_size * rate for kind, rate in _FREE_PER_BYTE.items()})
 
     def fold(
         self,
@@ -54,70 +59,94 @@ class Folder:
         """The node's results, if they can be known beforehand."""
         if any(x and 0 in x.shape for x in inputs) and all(shape and 0 in shape for _, shape in results):
             return [empty_value(shape or (), dtype) for dtype, shape in results]
-        constants = [value for value in inputs if not isinstance(value, Computed)]
-        if len(constants) < len(inputs) or not _can_fold(node, constants):
+        known = [value for value in inputs if not isinstance(value, Variable)]
+        if len(known) < len(inputs) or node.op_type not in _FOLDED or not _reference_is_right(node, known, results):
             return None
-        # Only growth counts, so that all the weights of a large model can be cast or transposed.
-        made = sum(math.prod(at_batch(shape, 1)) for _, shape in results if shape)
-        growth = int(made) - sum(value.tensor.size for value in constants if value)
-        self._bytes += max(growth, 0) * results[0].dtype.itemsize
-        limits.check("the size in bytes of the computed constants", self._bytes, limits.FOLDED_CONSTANT_BYTES)
-        folded = _computed(node, opsets, constants, [result.dtype for result in results])
-        agrees = folded and all(result.shape in (None, value.shape) for result, value in zip(results, folded))
-        return folded if agrees else None
+        trainable = any(isinstance(x, Constant) and x.trainable for x in known)
+        if trainable and self._training and all(is_computable(x.dtype) for x in known if x):
+            return None
+        taken = sum(_count(x.shape) for x in known if x)
+        made = sum(_count(shape) for _, shape in results if shape is not None)
+        if any(shape is None for _, shape in results):
+            if node.op_type not in ("Compress", "NonZero", "Reshape", "Slice", "Squeeze", "Unsqueeze"):
+                return None  # nothing bounds its size
+            made = taken * max(len(x.shape) for x in known if x) if node.op_type == "NonZero" else taken
+        if any(isinstance(x, SizeArray) for x in known):
+            return fold_sizes(node, opsets, known, results[0].dtype) if max(taken, made) <= _MOST_SIZES else None
+        work = max(taken, made, _products(node, [x.shape for x in known if x], made) // _SLOW_COST)
+        if work > _SMALL and (node.op_type not in _QUICK or made > taken):
+            return None
+        operations = work * (1 if node.op_type in _QUICK else _SLOW_COST)
+        self._spend(node, bytes=made * results[0].dtype.itemsize, operations=operations)
+        arrays = evaluate_node(node, opsets, {name: x.array for name, x in zip(node.input, known) if x})
+        if not arrays or any(result.shape not in (None, array.shape) for result, array in zip(results, arrays)):
+            return None
+        return [
+            Constant(array.astype(dtype, copy=False), trainable=trainable and dtype.kind == "f" and array.ndim > 0)
+            for array, (dtype, _) in zip(arrays, results)
+        ]
+
+    def charge(self, node: onnx.NodeProto, inputs: Sequence[TensorValue | None], results: Sequence[Variable]) -> None:
+        """Count a node on constants that was not folded, since whatever loads the result will fold it."""
+        made = sum(_count(y.shape) for y in results)
+        products = _products(node, [x.shape for x in inputs if x], made)
+        self._spend(node, bytes=made * results[0].dtype.itemsize, operations=made + products)
+
+    def _spend(self, node: onnx.NodeProto, **amounts: int) -> None:
+        beyond = Counter(amounts) - self._free
+        self._free -= Counter(amounts)
+        limits.spend(f'the constant "{name_of(node)}"', **beyond)
 
 
-def _can_fold(node: onnx.NodeProto, inputs: Sequence[Constant | None]) -> bool:
-    operator, symbolic = node.op_type, [i for i, value in enumerate(inputs) if value and value.per_batch is not None]
-    if operator == "ScatterElements":  # on a vector with no reduction, every release is right
-        is_vector = all(value and len(value.shape) == 1 for value in inputs)
-        if not is_vector or any(attribute.name == "reduction" for attribute in node.attribute):
+def _count(shape: Shape) -> int:
+    """The number of elements, where each free size is 1."""
+    return math.prod(dim for dim in shape if isinstance(dim, int))
+
+
+def _products(node: onnx.NodeProto, shapes: Sequence[Shape], made: int) -> int:
+    """The number of multiplications in a matrix product or a convolution that makes `made` elements."""
+    if node.op_type == "Einsum":
+        terms = einsum_terms(node.attribute[0].s.decode())[0]
+        sizes: dict[str, int] = {}
+        for term, shape in zip(terms, shapes):
+            before, _, after = term.partition(".")
+            end = len(shape) - len(after)
+            for label, part in zip(
+                f"{before}.{after}", [*zip(shape[: len(before)]), shape[len(before) : end], *zip(shape[end:])]
+            ):
+                sizes[label] = max(sizes.get(label, 1), _count(part))
+        return math.prod(sizes.values())
+    if node.op_type == "Gemm":
+        return math.isqrt(made * _count(shapes[0]) * _count(shapes[1]))
+    if node.op_type in ("Conv", "ConvTranspose"):
+        return made * _count(shapes[1][1:])
+    return made * _count(shapes[0][-1:]) if node.op_type == "MatMul" else 0
+
+
+def _reference_is_right(
+    node: onnx.NodeProto, inputs: Sequence[Constant | SizeArray | None], results: Sequence[Result]
+) -> bool:
+    """False where onnx.reference, ONNX Runtime and the specification part, or where the rule does better."""
+    present = [x for x in inputs if x]
+    if node.op_type == "ScatterElements":
+        is_plain = not any(attribute.name == "reduction" for attribute in node.attribute)
+        return is_plain and all(len(x.shape) == 1 for x in present)
+    if node.op_type == "ScatterND":
+        return not any(attribute.name == "reduction" and attribute.s != b"none" for attribute in node.attribute)
+    if node.op_type == "GatherElements":
+        return len(present[0].shape) == 1
+    if node.op_type == "Slice" and len(inputs) == 5:
+        x, starts, ends, axes, steps = inputs
+        if not (x and isinstance(starts, Constant) and isinstance(ends, Constant) and isinstance(steps, Constant)):
             return False
-    if not symbolic:
-        return operator not in _NOT_FOLDED
-    if operator == "Slice":
-        return symbolic == [0]
-    return operator in _COMBINING | _COMPARING or (operator in _MOVING and 1 not in symbolic)
-
-
-def _computed(
-    node: onnx.NodeProto, opsets: Mapping[str, int], inputs: Sequence[Constant | None], dtypes: Sequence[DType]
-) -> list[Constant] | None:
-    """The node's results, or None if onnx.reference cannot work them out."""
-    batches = _TRIED_BATCHES if any(value and value.per_batch is not None for value in inputs) else (1,)
-    feeds = [{name: value.at_batch(batch) for name, value in zip(node.input, inputs) if value} for batch in batches]
-    try:
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            runs = [[np.asarray(y, dtype) for y, dtype in zip(_evaluate(node, opsets, feed), dtypes)] for feed in feeds]
-    except Exception:  # its faults come as any type, and the rule for the operator may still succeed
-        return None
-    if len(batches) == 1:
-        trainable = any(value and value.trainable and value.dtype.kind == "f" for value in inputs)
-        return [Constant(array, trainable=trainable) for array in runs[0]]
-    if node.op_type == "Equal":  # a batch between the tried ones could be the equal one
-        first, last = (np.sign(np.subtract(*(feed[name] for name in node.input))) for feed in (feeds[0], feeds[-1]))
-        if (first != last).any():
-            raise SymbolicError("the comparison depends on the batch")
-    return [_in_terms_of_batch(arrays) for arrays in zip(*runs)]
-
-
-def _evaluate(node: onnx.NodeProto, opsets: Mapping[str, int], feed: dict[str, Array]) -> Sequence[Array]:
-    if node.op_type == "Div" and feed[node.input[0]].dtype.kind in "iu":  # some releases of onnx round down
-        a, b = (feed[name] for name in node.input)
-        return [(a - np.fmod(a, b)) // b]
-    from onnx.reference import ReferenceEvaluator  # slow to import, and many models have nothing to fold
-
-    # Given a bare node, it would ignore the opsets.
-    inputs, outputs = ([onnx.ValueInfoProto(name=name) for name in names] for names in (feed, node.output))
-    evaluator = ReferenceEvaluator(onnx.GraphProto(node=[node], input=inputs, output=outputs), opsets=dict(opsets))
-    return [np.asarray(y) for y in evaluator.run(None, feed)]
-
-
-def _in_terms_of_batch(arrays: Sequence[Array]) -> Constant:
-    """One constant from its values at each of the tried batches."""
-    with np.errstate(invalid="ignore"):
-        result = Constant.linear(arrays[0], arrays[1])
-    agrees = all(np.array_equal(result.at_batch(batch), array) for batch, array in zip(_TRIED_BATCHES, arrays))
-    if not agrees or (result.per_batch is not None and result.dtype.kind == "b"):
-        raise SymbolicError("the result does not grow in step with the batch")
-    return result
+        if isinstance(axes, SizeArray) or not is_fixed(x.shape):
+            return False
+        sizes = np.take(require_fixed(x.shape), axes.array if axes else range(steps.array.size))
+        return not ((steps.array < 0) & ((starts.array < -sizes) | (ends.array >= OPEN))).any()
+    if node.op_type == "QuantizeLinear":  # it wraps at 2**31, so it is kept for the types that nothing else has
+        if is_computable(results[0].dtype) or not all(isinstance(x, Constant) and x.array.size for x in present):
+            return False
+        return float(abs(present[0].array).max()) < 2**30 * float(abs(present[1].array).min())
+    if node.op_type == "DequantizeLinear":  # a quantized weight stays quantized
+        return not is_computable(present[0].dtype) or _count(present[0].shape) <= 1
+    return True

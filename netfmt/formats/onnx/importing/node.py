@@ -1,93 +1,74 @@
-"""The table of rules, and what a rule can learn about its node.
+"""The table of rules, and how a node's inputs and attributes reach its rule.
 
 A rule takes the node's inputs as Variables, and its attributes as keywords. An input that has the name of one of the
-rule's keywords goes there, so `axes` is the same to a rule in every opset. It must be a constant, and comes as Python
-numbers, unless the keyword's type admits a Variable.
-A rule that takes `node` and no Variables finds its inputs there as Values, and returns Values.
+rule's keywords goes there, so `axes` is the same to a rule in every opset. It must be known beforehand, and comes as
+numbers and sizes, unless the keyword's type admits a Variable. Each result is cast to the dtype that ONNX gives it.
+
+A rule may also name these keywords:
+
+    operator, version    the operator, and the opset in which it last changed
+    output_count         the number of the node's outputs
+    only_first_output    whether nothing reads the others
+    result_dtype         that of the first output
+    training             whether the network is to be trained
+    squeezed_sizes       a set, for the free sizes that a Squeeze kept
+    inputs               the inputs as Values. Such a rule takes no Variables, and returns Values
+    convert, plan        for a rule on Values: see `Convert` and `Plan`
+    variable             for a rule on Values: gives a tensor as a Variable
 """
 
-import functools
-import inspect
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-import numpy as np
-
 from netfmt.errors import UnsupportedError
-from netfmt.formats.onnx.importing.dtypes import DType, as_result
-from netfmt.formats.onnx.importing.findings import Findings
-from netfmt.formats.onnx.importing.values import Computed, Value, constant_value, empty_value, tensor_value
+from netfmt.formats.onnx.importing.values import TensorValue, Value, constant_value
 from netfmt.graph.rules import Rule, RuleBook
-from netfmt.graph.variable import Variable, cast
+from netfmt.graph.variable import Variable
 
 RULES = imports = RuleBook()
 
 Choice = TypeVar("Choice")
+# Announces a number of nodes to come, so that a loop past the limit is refused before it is unrolled.
+Plan = Callable[[int], None]
+AsVariable = Callable[[TensorValue], Variable]
 
 
-class Apply(Protocol):
+class Convert(Protocol):
     def __call__(self, operator: str, *inputs: Value, **attributes: Any) -> Value:
         """Convert one more node, of opset 18 or later, and give its result."""
 
 
-@dataclass(frozen=True)
-class Node:
-    """`version` is the opset in which the operator last changed. `output_dtypes` is empty for a rule on Values.
-
-    `plan` announces a number of nodes to come, so that a loop past the limit is refused before it is written out.
-    """
-
-    operator: str
-    version: int
-    inputs: Sequence[Value]
-    output_count: int
-    output_dtypes: Sequence[DType]
-    apply: Apply
-    plan: Callable[[int], None]
-    findings: Findings
-
-    def dtype(self, index: int = 0) -> DType:
-        """The type of an input."""
-        return tensor_value(self.inputs[index]).dtype
+class Run(Protocol):
+    def __call__(self, inputs: Sequence[Value], repeats: int, captured: Sequence[Variable] = ()) -> list[Value]:
+        """Convert a subgraph anew. `repeats` runs are to come. `captured` stand in for the outer variables."""
 
 
 @dataclass(frozen=True)
 class Subgraph:
-    """A graph in an attribute. Each `run` converts it anew."""
+    """A graph in an attribute. `captured` are the variables that it reads from the graphs around it."""
 
-    run: Callable[[Sequence[Value]], list[Value]]
+    run: Run
     node_count: int
+    captured: Sequence[Variable]
 
 
-def takes_values(rule: Rule) -> bool:
-    return "node" in rule.keywords and _parameter_count(rule.function) == len(rule.keywords)
-
-
-@functools.cache
-def _parameter_count(function: Callable[..., Any]) -> int:
-    return len(inspect.signature(function).parameters)
-
-
-def run_on_variables(rule: Rule, node: Node, ports: Sequence[str], attributes: dict[str, Any]) -> list[Value]:
-    """`ports` are the names that the operator's schema gives to its inputs."""
-    arguments = attributes | ({"node": node} if "node" in rule.keywords else {})
+def rule_inputs(
+    rule: Rule, ports: Sequence[str], inputs: Sequence[TensorValue | None], variable: AsVariable
+) -> tuple[list[Variable | None], dict[str, Any]]:
+    """The inputs that go by position, and those that go by keyword. `ports` are their names in the schema."""
     variables: list[Variable | None] = []
-    for index, value in enumerate(node.inputs):
+    keywords: dict[str, Any] = {}
+    for index, value in enumerate(inputs):
         port = ports[min(index, len(ports) - 1)].lower()
         if port not in rule.keywords:
-            variables.append(None if value is None else tensor_value(value).variable)
-        elif value is not None and Variable in typing.get_args(rule.keywords[port].annotation):
-            arguments[port] = tensor_value(value).variable
-        elif value is not None:
-            arguments[port] = constant_value(value, f'input "{port}"')
-    results = rule(*variables, arguments=arguments)
-    results = [cast(y, np.float32, lossless=True) for y in ([results] if isinstance(results, Variable) else results)]
-    return [
-        empty_value(y.shape, dtype) if 0 in y.shape else Computed(as_result(y, node.operator, dtype), dtype)
-        for y, dtype in zip(results, node.output_dtypes)
-    ]
+            variables.append(value and variable(value))
+        elif value and Variable in typing.get_args(rule.keywords[port].annotation):
+            keywords[port] = variable(value)
+        elif value:
+            keywords[port] = constant_value(value, f'input "{port}"')
+    return variables, keywords
 
 
 def only(value: Any) -> Any:
@@ -97,7 +78,7 @@ def only(value: Any) -> Any:
     return value
 
 
-def choice(argument: str, value: str, choices: dict[str, Choice]) -> Choice:
+def choice(argument: str, value: str, choices: Mapping[str, Choice]) -> Choice:
     if value not in choices:
         raise UnsupportedError(f'{argument} "{value}" is not supported')
     return choices[value]

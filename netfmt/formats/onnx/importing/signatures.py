@@ -1,7 +1,6 @@
 """What the onnx package knows about an operator: its schema, its result types and its function body."""
 
 import functools
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,31 +10,40 @@ from onnx import defs, helper, numpy_helper
 from netfmt.errors import GraphError, UnsupportedError
 from netfmt.formats.onnx.cutting import shape_of
 from netfmt.formats.onnx.file import ONNX_ERRORS, SHAPE_ELEMENTS, one_line
-from netfmt.formats.onnx.importing.dtypes import DType
-from netfmt.formats.onnx.importing.values import Constant, TensorValue, onnx_type
+from netfmt.formats.onnx.importing.values import Constant, TensorValue
 from netfmt.formats.onnx.tensors import dtype_of
-from netfmt.graph.dims import BATCH, Dim, Shape
+from netfmt.graph.dims import Dim, Shape
+from netfmt.graph.dtypes import DType
 
 OLDEST_OPSET = 7
 
 
 class Result(NamedTuple):
-    """`shape` is None unless each dimension is a number or a multiple of the batch."""
+    """`shape` is None unless every size is known."""
 
     dtype: DType
     shape: Shape | None
 
-    @classmethod
-    def of(cls, value_type: onnx.TypeProto) -> "Result":
-        dtype = dtype_of(value_type.tensor_type.elem_type or onnx.TensorProto.FLOAT)
-        declared = shape_of(value_type)
-        dims: list[Dim] = []
-        for dim in declared or ():
-            if isinstance(dim, int):
-                dims.append(dim)
-            elif multiple := re.fullmatch(rf"(?:(\d+)\*)?{BATCH}", dim):
-                dims.append(int(multiple[1] or 1) * BATCH)
-        return cls(dtype, tuple(dims) if declared is not None and len(dims) == len(declared) else None)
+
+# A dtype and a shape, with None for a size or a rank that is not known.
+PartialType = tuple[DType, tuple[Dim | None, ...] | None]
+
+
+def partial_type(value_type: onnx.TypeProto, sizes: Mapping[str, Dim]) -> PartialType:
+    """`sizes` has the meaning of the names of dimensions."""
+    dtype, shape = dtype_of(value_type.tensor_type.elem_type or onnx.TensorProto.FLOAT), shape_of(value_type)
+    return dtype, None if shape is None else tuple(dim if isinstance(dim, int) else sizes.get(dim) for dim in shape)
+
+
+def as_result(dtype: DType, dims: Sequence[Dim | None] | None) -> Result:
+    known = tuple(dim for dim in dims or () if dim is not None)
+    return Result(dtype, known if dims is not None and len(known) == len(dims) else None)
+
+
+def _onnx_type(value: TensorValue, names: dict[Dim, str]) -> onnx.TypeProto:
+    """Each free size that has no name in `names` gets one."""
+    dims = [dim if isinstance(dim, int) else names.setdefault(dim, f"size {len(names)}") for dim in value.shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), dims)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -50,18 +58,19 @@ def schema_of(operator: str, domain: str, opset: int) -> defs.OpSchema:
     return schema
 
 
-def results_of(
+def inferred_types(
     node: onnx.NodeProto, schema: defs.OpSchema, opsets: Mapping[str, int], inputs: Sequence[TensorValue | None]
-) -> list[Result]:
+) -> list[PartialType]:
     """One for each output. This also checks the node against its schema."""
     present = {name: value for name, value in zip(node.input, inputs) if value}
-    types = {name: onnx_type(value) for name, value in present.items()}
+    names: dict[Dim, str] = {}
+    types = {name: _onnx_type(value, names) for name, value in present.items()}
     if node.op_type == "STFT" and len(dims := types[node.input[0]].tensor_type.shape.dim) == 2:
         dims.add(dim_value=1)  # PyTorch leaves the last axis of a real signal out, and ONNX Runtime lets it
     data = {
-        name: numpy_helper.from_array(value.at_batch(1))
+        name: numpy_helper.from_array(value.array)
         for name, value in present.items()
-        if isinstance(value, Constant) and value.per_batch is None and value.tensor.size <= SHAPE_ELEMENTS
+        if isinstance(value, Constant) and value.tensor.size <= SHAPE_ELEMENTS
     }
     imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
     try:
@@ -77,7 +86,7 @@ def results_of(
                 result.tensor_type.elem_type = types[alike[0]].tensor_type.elem_type
             elif port.types == {"tensor(bool)"}:
                 result.tensor_type.elem_type = onnx.TensorProto.BOOL
-    return [Result.of(result) for result in types_by_output]
+    return [partial_type(result, {name: dim for dim, name in names.items()}) for result in types_by_output]
 
 
 def has_body(schema: Any) -> bool:
@@ -89,7 +98,8 @@ def body_of(node: onnx.NodeProto, schema: Any, opset: int, inputs: Sequence[Tens
     if schema.has_function:
         data = schema.get_function_with_opset_version(_nearest(schema.function_opset_versions, opset))
     else:
-        types = [(onnx_type(value) if value else onnx.TypeProto()).SerializeToString() for value in inputs]
+        names: dict[Dim, str] = {}
+        types = [(_onnx_type(value, names) if value else onnx.TypeProto()).SerializeToString() for value in inputs]
         version = _nearest(schema.context_dependent_function_opset_versions, opset)
         data = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
     body = onnx.FunctionProto.FromString(data)

@@ -10,7 +10,8 @@ import pytest
 
 import netfmt
 from tests.formats.onnx.importing.cases import CASES
-from tests.support.onnx_graphs import Case, assert_same
+from tests.support.onnx_graphs import Case, assert_same, run_in_onnx_runtime
+from tests.support.onnx_running import checked
 
 BATCHES = (1, 3)
 
@@ -77,6 +78,14 @@ def test_real_nnabla_agrees_with_onnx_runtime(name, in_nnabla):
 def test_running_the_import_gives_the_same_values_and_dtypes(name):
     case = CASES[name]
     results, expected = netfmt.run(case.imported(), case.feed(3)), case.expected(3)
+    assert_same(results, expected)
+    assert [y.dtype for y in results.values()] == [y.dtype for y in expected.values()]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_onnx_to_onnx_gives_the_same_values_and_dtypes(name):
+    case = CASES[name]
+    results, expected = run_in_onnx_runtime(checked(case.program()), case.feed(3)), case.expected(3)
     assert_same(results, expected)
     assert [y.dtype for y in results.values()] == [y.dtype for y in expected.values()]
 

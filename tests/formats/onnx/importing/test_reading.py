@@ -88,12 +88,12 @@ def test_a_static_batch_stays_static():
 
 def test_a_dimension_called_batch_is_the_batch_on_any_axis():
     assert declared(node("Relu", (5, B, 3)).imported(input_shapes={}), "in0") == [5, -1, 3]
-    with pytest.raises(errors.UsageError, match="--input-shape in0=STEPS,-1,3"):
+    with pytest.raises(errors.UsageError, match=r"--input-shape\) in0=steps,-1,3"):
         node("Relu", ("steps", B, 3)).imported(input_shapes={})
 
 
 def test_two_names_for_the_batch_are_warned_of():
-    with pytest.warns(netfmt.NetfmtWarning, match='"m", "n" all become the batch'):
+    with pytest.warns(netfmt.NetfmtWarning, match='"m".* the batch'):
         node("Concat", ("n", 3), ("m", 3), axis=0).imported()
 
 
@@ -105,7 +105,7 @@ def test_versions_that_are_new_only_in_name_can_be_checked(tmp_path):
 
 def test_an_open_size_shows_the_flag_and_one_flag_serves_all_inputs():
     case = graph("y = Add(a, b)", a=(B, "length"), b=(B, "length"))
-    with pytest.raises(errors.UsageError, match="--input-shape a=-1,LENGTH --input-shape b=-1,LENGTH"):
+    with pytest.raises(errors.UsageError, match=r"--input-shape\) a=-1,length b=-1,length"):
         case.imported()
     assert declared(case.imported(input_shapes={"a": (-1, 7)}), "b") == [-1, 7]
 
@@ -127,16 +127,15 @@ def test_wrong_options(options, message):
 @pytest.mark.parametrize(
     "nodes", ["m = Mul(s, s)", "m = Mod(s, k)", "m = Min(s, k)", "e = Equal(s, k) m = Cast<to=7>(e)"]
 )
-def test_a_size_that_is_no_multiple_of_the_batch_fixes_it(nodes):
+def test_nnabla_computes_a_number_that_is_no_multiple_of_the_batch(nodes):
     case = graph(f"s = Shape(x) {nodes} y = Identity(m)", x=(B, 3), k=[5, 2])
-    with pytest.warns(netfmt.NetfmtWarning, match="batch is fixed at 1"):
-        model = case.imported()
-    assert declared(model, "x") == [1, 3]
-    assert_same(netfmt.run(model, case.feed(1)), case.expected(1))
+    model = case.imported()
+    for batch in 1, 5, 7:
+        assert_same(netfmt.run(model, case.feed(batch)), case.expected(batch))
 
 
 def test_a_shape_that_folds_only_at_a_fixed_batch_fixes_it():
-    case = graph("s = Shape(x) t = Pow(s, two) y = ConstantOfShape(t)", x=(B, 3), two=2)
+    case = graph("s = Shape(x) t = Pow(two, s) y = ConstantOfShape(t)", x=(B, 3), two=2)
     with pytest.warns(netfmt.NetfmtWarning, match="batch is fixed at 1"):
         assert_same(netfmt.run(case.imported(), case.feed(1)), case.expected(1))
 
@@ -182,10 +181,10 @@ def test_a_cut_at_one_of_several_results():
 
 
 def test_all_unsupported_nodes_are_reported_together():
-    nodes = "a = RandomUniformLike(x) b = Dropout(a, half, yes) c = local.Mystery(b) d = Relu(c) y = NonZero(d)"
+    nodes = "a = Bernoulli<seed=1.0>(x) b = Dropout(a, half, yes) c = local.Mystery(b) d = Relu(c) y = local.Other(d)"
     with pytest.raises(errors.UnsupportedError) as caught:
         graph(nodes, x=(B, 3), half=0.5, yes=True).imported()
-    assert [each.type for each in caught.value.nodes] == ["RandomUniformLike", "Dropout", "local.Mystery", "NonZero"]
+    assert [each.type for each in caught.value.nodes] == ["Bernoulli", "Dropout", "local.Mystery", "local.Other"]
 
 
 @pytest.mark.parametrize(
@@ -193,6 +192,8 @@ def test_all_unsupported_nodes_are_reported_together():
     [
         (node("Add", Input((3,), "int64"), 2**24 + 1), "cannot hold the constant 16777217"),
         (node("Reshape", (2, 3), Input((2,), "int64")), 'input "shape" must be a constant'),
+        (node("NonZero", (2, 3)), "depend on the data"),
+        (node("Squeeze", (2, 3), [0]), "Squeeze"),
         (node("Identity", Input((2,), "object")), "string"),
         (node("Add", (2,), (2,), opset=6), "opset 6 is too old"),
         (node("Relu", (2,), opset=999), "Upgrade onnx"),
@@ -205,6 +206,7 @@ def test_all_unsupported_nodes_are_reported_together():
         (graph("y = Relu(x) y = Neg(x)", x=(2,)), "computed twice"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*rounds integers")
 def test_refusals(case, message):
     with pytest.raises(netfmt.NetfmtError, match=f"^<file>: .*{message}"):
         case.imported()

@@ -91,6 +91,14 @@ _DOUBLING = [f"F{n} (p) => (q) {{ r = local.F{n + 1}(p) q = local.F{n + 1}(r) }}
 _LOOP = "y = Loop(n, go, x) <body = b (int64 i, bool c, float[2] v) => (bool c, float[2] w) { w = Neg(v) }>"
 
 
+_NESTED = """y = Loop(n, go, x) <body = a (int64 i, bool c, float[2] v) => (bool c, float[2] w) {
+    w = Loop(n, go, v) <body = b (int64 j, bool d, float[2] p) => (bool d, float[2] q) {
+    q = Loop(n, go, p) <body = e (int64 k, bool f, float[2] r) => (bool f, float[2] s) { s = Neg(r) }> }> }>"""
+_CHAIN = "c0 = ConstantOfShape(s) " + " ".join(f"c{n + 1} = Add(c{n}, c{n})" for n in range(40))
+_GROWING = " ".join(f"c{n + 1} = Concat<axis=0>(c{n}, c{n})" for n in range(40))
+_SIX_WAYS = 'm = ConstantOfShape(s) e = Einsum<equation="ab,cd,ef,gh,ij,kl->">(m, m, m, m, m, m) y = Add(x, e)'
+
+
 @pytest.mark.parametrize(
     "case",
     [
@@ -99,12 +107,25 @@ _LOOP = "y = Loop(n, go, x) <body = b (int64 i, bool c, float[2] v) => (bool c, 
         node("Resize", (1, 1, 2, 2), None, None, [1, 1, 2**40, 2]),
         graph("y = local.F(x)", functions=["F (p) => (q) { q = local.F(p) }"], x=(2,)),
         graph("y = local.F0(x)", functions=_DOUBLING, x=(2,)),
+        graph("y = local.F22(x)", functions=_DOUBLING, x=(2,)),
         graph(_LOOP, x=(2,), n=END, go=True),
+        graph(_NESTED, x=(2,), n=900, go=True),
+        graph(f"{_CHAIN} y = Add(x, c40)", x=(1,), s=[2**26]),
+        graph(f"{_GROWING} y = Add(x, c40)", x=(1,), c0=weights(2)),
+        graph(_SIX_WAYS, x=(2,), s=[40, 40]),
+        graph("m = ConstantOfShape(s) p = MatMul(m, m) y = Add(x, p)", x=(1,), s=[8000, 8000]),
     ],
 )
 def test_limits(case):
-    with pytest.raises(errors.LimitError, match=r"^<file>: .*past netfmt's limit"):
+    with pytest.raises(errors.LimitError, match=r"past netfmt's limit"):
         case.imported()
+
+
+def test_functions_that_double_are_not_inlined_to_describe_or_run_them():
+    data = graph("y = local.F10(x)", functions=_DOUBLING, x=(2,)).model.SerializeToString()
+    assert "past netfmt's limit" in api.describe(io.BytesIO(data)).problems[0]
+    with pytest.raises(errors.LimitError):
+        netfmt.run(io.BytesIO(data), {"x": [1, 2]})
 
 
 def test_a_cut_download_is_named():

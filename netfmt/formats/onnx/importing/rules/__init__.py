@@ -10,6 +10,7 @@ from netfmt.formats.onnx.importing.rules import (  # noqa: F401 - importing a fa
     matrices,
     normalization,
     quantization,
+    random,
     recurrent,
     reductions,
     resizing,

@@ -1,15 +1,17 @@
 """Activation functions."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from netfmt import functions as F
 from netfmt.errors import UnsupportedError
-from netfmt.formats.onnx.importing.node import Node, choice, imports, only
+from netfmt.formats.onnx.importing.node import choice, imports, only
 from netfmt.graph.build.arithmetic import clip, equal, exact_gelu, maximum, minimum, multiply, scaled, where
-from netfmt.graph.build.constants import constant, known_number, positions
+from netfmt.graph.build.constants import constant, full, known_number, positions
 from netfmt.graph.build.layout import along, as_matrix, reshape, with_rank
 from netfmt.graph.build.ranking import argmax
+from netfmt.graph.dtypes import BOOL, INT64
 from netfmt.graph.variable import Variable
 
 
@@ -35,13 +37,13 @@ def celu(x: Variable, *, alpha: float = 1.0) -> Variable:
 
 @imports("ThresholdedRelu")
 def thresholded_relu(x: Variable, *, alpha: float = 1.0) -> Variable:
-    return F.where(x > alpha, x, F.constant(0, x.shape))
+    return where(x > alpha, x, 0)
 
 
 @imports("PRelu")
 def prelu(x: Variable, slope: Variable) -> Variable:
     axes = [axis for axis, dim in enumerate(with_rank(slope, x.ndim).shape) if dim != 1]
-    if len(axes) == 1:
+    if len(axes) == 1 and x.dtype.kind == "f":
         return F.prelu(x, reshape(slope, [-1]), base_axis=axes[0])
     return where(x < 0, multiply(x, slope), x)
 
@@ -73,42 +75,51 @@ def softplus(x: Variable) -> Variable:
 
 @imports("Clip")
 def clip_between(x: Variable, *, min: Variable | float | None = None, max: Variable | float | None = None) -> Variable:
-    low, high = (constant(bound) if isinstance(bound, float) else bound for bound in (min, max))
-    if low and high and (known_number(low), known_number(high)) == (0, 6):
-        return F.relu6(x)
+    low, high = (constant(bound, dtype=x.dtype) if isinstance(bound, float) else bound for bound in (min, max))
+    lowest, highest = (known_number(bound) if bound else end for bound, end in ((low, -math.inf), (high, math.inf)))
+    if lowest is not None and highest is not None and x.dtype.kind == "f":
+        return F.relu6(x) if (lowest, highest) == (0, 6) else clip(x, lowest, highest)
     x = x if low is None else maximum(x, reshape(low, ()))
     return x if high is None else minimum(x, reshape(high, ()))
 
 
-def _over_axis(function: Callable[[Variable, int], Variable], x: Variable, axis: int | None, node: Node) -> Variable:
+def _over_axis(function: Callable[[Variable, int], Variable], x: Variable, axis: int | None, version: int) -> Variable:
     """Before opset 13, the axis and all that follow it count as one."""
     if axis is None:
-        axis = -1 if node.version >= 13 else 1
-    if node.version >= 13 or axis in (-1, x.ndim - 1):
+        axis = -1 if version >= 13 else 1
+    if version >= 13 or axis in (-1, x.ndim - 1):
         return function(x, axis)
     return reshape(function(as_matrix(x, axis), 1), x.shape)
 
 
 @imports("Softmax")
-def softmax(x: Variable, *, node: Node, axis: int | None = None) -> Variable:
-    return _over_axis(F.softmax, x, axis, node)
+def softmax(x: Variable, *, version: int, axis: int | None = None) -> Variable:
+    return _over_axis(F.softmax, x, axis, version)
 
 
 @imports("LogSoftmax")
-def log_softmax(x: Variable, *, node: Node, axis: int | None = None) -> Variable:
-    return _over_axis(F.log_softmax, x, axis, node)
+def log_softmax(x: Variable, *, version: int, axis: int | None = None) -> Variable:
+    return _over_axis(F.log_softmax, x, axis, version)
 
 
 @imports("Hardmax")
-def hardmax(x: Variable, *, node: Node, axis: int | None = None) -> Variable:
+def hardmax(x: Variable, *, version: int, axis: int | None = None) -> Variable:
     def mark(x: Variable, axis: int) -> Variable:
-        return equal(argmax(x, axis, keepdims=True), along(positions(x.shape[axis]), axis, x.ndim))
+        return equal(argmax(x, axis, keepdims=True), along(positions(x.shape[axis], INT64), axis, x.ndim))
 
-    return _over_axis(mark, x, axis, node)
+    return _over_axis(mark, x, axis, version)
 
 
-@imports("Dropout", ignores="seed", limit="not in training mode")
-def dropout(x: Variable, *, ratio: Any = 0.5, training_mode: Any = False) -> list[Variable]:
-    if only(training_mode) and only(ratio):
+@imports("Dropout", ignores="seed", limit="in training mode, only for a target that trains")
+def dropout(
+    x: Variable, *, training: bool, only_first_output: bool, ratio: Any = 0.5, training_mode: Any = False
+) -> list[Variable]:
+    ones = full(x.shape, 1, x.dtype)
+    if not only(ratio) or not (training or only(training_mode)):
+        return [x, full(x.shape, True, BOOL)]
+    if not training:
         raise UnsupportedError("in training mode its result is random")
-    return [x, F.constant(1, x.shape)]
+    if only_first_output:
+        return [F.dropout(x, only(ratio)), ones]
+    factors = F.dropout(ones, only(ratio))
+    return [x * factors, factors > 0]

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from netfmt import functions as F
-from netfmt.formats.onnx.importing.dtypes import is_integer
-from netfmt.formats.onnx.importing.node import Node, choice, imports, only
-from netfmt.formats.onnx.importing.values import Computed, Constant, Value, constant_value
+from netfmt.errors import UnsupportedError
+from netfmt.formats.onnx.importing.node import choice, imports, only
 from netfmt.graph.build import images, layout
-from netfmt.graph.build.arithmetic import add, less_equal, multiply, where
-from netfmt.graph.build.constants import check_table_size, constant, known_number, positions, size_as_value
+from netfmt.graph.build.arithmetic import add, less_equal, multiply, remainder, subtract, where
+from netfmt.graph.build.constants import constant, full, known_number, positions, size_as_value
 from netfmt.graph.build.indexing import take
 from netfmt.graph.build.layout import along, slice_axis
-from netfmt.graph.dims import BATCH, Dim, Symbolic, SymbolicError, at_batch, is_fixed, require_fixed
+from netfmt.graph.dims import OPEN, Dim, Symbolic, SymbolicError, ceil_divide, equal_size, is_fixed, maximum, minimum
+from netfmt.graph.dtypes import EXACT_INTEGERS, INT64, DType
 from netfmt.graph.shapes.checks import from_start, replaced
 from netfmt.graph.variable import Variable
 from netfmt.model.tensors import Array
@@ -34,10 +34,13 @@ def flatten(x: Variable, *, axis: int = 1) -> Variable:
     return layout.as_matrix(x, axis)
 
 
-@imports("Squeeze", limit="with no axes, a variable batch stays even when it is 1")
-def squeeze(x: Variable, *, node: Node, axes: Any = None) -> Variable:
-    if not _listed(axes) and BATCH in x.shape:
-        node.findings.squeezes_batch = True
+@imports("Squeeze", limit="with no axes, a free size stays even when it is 1")
+def squeeze(x: Variable, *, squeezed_sizes: set[Symbolic], axes: Any = None) -> Variable:
+    if not _listed(axes):
+        squeezed_sizes.update(dim for dim in x.shape if isinstance(dim, Symbolic))
+    for axis in _listed(axes):
+        size = x.shape[from_start(axis, x.ndim)]
+        equal_size(size, 1, f"axis {axis} has the size {size}, and not 1")
     return layout.squeeze(x, _listed(axes) or [axis for axis, dim in enumerate(x.shape) if dim == 1])
 
 
@@ -57,22 +60,29 @@ def concat(*parts: Variable, axis: int) -> Variable:
 
 
 @imports("Split")
-def split(x: Variable, *, node: Node, axis: int = 0, split: Sequence[Dim] = (), num_outputs: int = 0) -> list[Variable]:
-    count, size = num_outputs or node.output_count, x.shape[axis]
+def split(
+    x: Variable, *, output_count: int, axis: int = 0, split: Sequence[Dim] = (), num_outputs: int = 0
+) -> list[Variable]:
+    count, size = num_outputs or output_count, x.shape[axis]
     if not split:
-        part = size // count if isinstance(size, Symbolic) else -(-size // count)
+        part = size // count if isinstance(size, Symbolic) and not num_outputs else ceil_divide(size, count)
         split = [part] * (count - 1) + [size - part * (count - 1)]
     return layout.split(x, axis, split)
 
 
-@imports("Slice")
+@imports("Slice", limit="no negative step toward the largest integer")
 def slice_axes(
     x: Variable, *, starts: Sequence[Dim], ends: Sequence[Dim], axes: Sequence[int] = (), steps: Sequence[int] = ()
 ) -> Variable:
     count = len(starts)
     for axis, start, end, step in zip(axes or range(count), starts, ends, steps or [1] * count, strict=True):
-        if step < 0 and start != -1:  # ONNX moves a start before the axis to its first element, unlike Python
-            start = max(int(start), -int(x.shape[axis]))
+        if step < 0 and end in (OPEN, 2**63 - 1):
+            raise UnsupportedError(
+                f"with a negative step and the end {end}, ONNX Runtime runs back to the start, and the specification "
+                "gives nothing. Export with the smallest integer as the end"
+            )
+        if step < 0 and isinstance(start, int) and start < -1:  # unlike Python, ONNX moves it inside the axis
+            start = maximum(start + x.shape[axis], 0)
         is_open = isinstance(end, int) and (end >= _FAR if step > 0 else end <= -_FAR)
         x = slice_axis(x, axis, start, None if is_open else end, step)
     return x
@@ -85,6 +95,8 @@ def expand(x: Variable, *, shape: Sequence[Dim]) -> Variable:
 
 @imports("Tile")
 def tile(x: Variable, *, repeats: Sequence[Dim]) -> Variable:
+    if 0 in repeats:
+        return full([size * count for size, count in zip(x.shape, repeats, strict=True)], 0, x.dtype)
     for axis, count in enumerate(repeats):
         if isinstance(count, Symbolic):
             copies = layout.expand(layout.unsqueeze(x, [axis]), replaced(x.shape, axis, count, x.shape[axis]))
@@ -97,28 +109,38 @@ def tile(x: Variable, *, repeats: Sequence[Dim]) -> Variable:
 def pad(
     x: Variable,
     *,
-    pads: Sequence[int],
+    pads: Sequence[Dim],
     constant_value: Variable | None = None,
     axes: Sequence[int] = (),
     mode: str = "constant",
     value: float = 0.0,
 ) -> Variable:
-    widths = [(0, 0)] * x.ndim
-    for axis, before, after in zip(axes or range(x.ndim), require_fixed(pads), require_fixed(pads[len(pads) // 2 :])):
+    widths: list[tuple[Dim, Dim]] = [(0, 0)] * x.ndim
+    for axis, before, after in zip(axes or range(x.ndim), pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True):
         widths[from_start(axis, x.ndim)] = before, after
     if mode == "wrap":
-        x = layout.pad(x, [(min(before, 0), min(after, 0)) for before, after in widths])
-        for axis, (before, after) in enumerate(widths):
-            if max(before, after) > 0:
-                size = int(x.shape[axis])
-                places = positions(max(before, 0) + size + max(after, 0)).d - max(before, 0)
-                x = take(x, constant(places % size), axis)
-        return x
-    fill = constant_value or constant(value)
-    if mode == "constant" and known_number(fill) is None:
-        return where(layout.pad(F.constant(1, x.shape), widths), layout.pad(x, widths), layout.reshape(fill, ()))
+        return _wrapped_around(x, widths)
     mode = choice("mode", mode, {"constant": "constant", "reflect": "reflect", "edge": "repeat"})
-    return layout.pad(x, widths, mode, known_number(fill) or 0.0)
+    fill = constant_value or constant(value)
+    number = known_number(fill) if mode == "constant" else 0
+    if number is None or (x.dtype.kind != "f" and abs(number) > EXACT_INTEGERS):  # Pad's own value is a float
+        return where(layout.pad(F.constant(1, x.shape), widths), layout.pad(x, widths), layout.reshape(fill, ()))
+    return layout.pad(x, widths, mode, number)
+
+
+def _wrapped_around(x: Variable, widths: Sequence[tuple[Dim, Dim]]) -> Variable:
+    x = layout.pad(x, [(minimum(before, 0), minimum(after, 0)) for before, after in widths])
+    for axis, pair in enumerate(widths):
+        size, (before, after) = x.shape[axis], (maximum(width, 0) for width in pair)
+        if (before, after) == (0, 0):
+            continue
+        places = positions(before + size + after, INT64)
+        if is_fixed((before, size, after)):
+            places = constant((places.d - int(before)) % int(size), dtype=INT64)
+        else:
+            places = remainder(subtract(places, size_as_value(before, INT64)), size_as_value(size, INT64))
+        x = take(x, places, axis, from_end=False)
+    return x
 
 
 @imports("DepthToSpace")
@@ -132,22 +154,23 @@ def space_to_depth(x: Variable, *, blocksize: int, mode: str = "DCR") -> Variabl
 
 
 @imports("ConstantOfShape")
-def constant_of_shape(*, input: Sequence[Dim], value: Array | None = None) -> Variable:
-    return layout.expand(constant(0 if value is None else value.reshape(())), input)
+def constant_of_shape(*, input: Sequence[Dim], result_dtype: DType, value: Array | None = None) -> Variable:
+    return full(input, 0 if value is None else value.item(), result_dtype)
 
 
-@imports("Range", ignores="stash_type", limit="constant arguments, or multiples of the batch")
-def range_of(*, node: Node) -> list[Value]:
-    start, limit, delta = (only(constant_value(value, "each argument")) for value in node.inputs)
-    if not is_fixed([start, limit, delta]):
-        count = (limit - start) // delta
-        if int(at_batch([count], 1)[0]) < 1 or not is_integer(node.dtype()):
-            raise SymbolicError("this range cannot follow the batch")
-        steps = positions(count) if delta == 1 else multiply(positions(count), size_as_value(delta))
-        return [Computed(steps if start == 0 else add(steps, size_as_value(start)), node.dtype())]
-    count = max(math.ceil((limit - start) / delta), 0)
-    check_table_size(count)
-    return [Constant((start + np.arange(count) * delta).astype(node.dtype()))]
+@imports("Range", ignores="stash_type")
+def range_of(*, start: Any, limit: Any, delta: Any, result_dtype: DType) -> Variable:
+    given = [only(value) for value in (start, limit, delta)]
+    start, limit, delta = (int(x) if isinstance(x, float) and x.is_integer() else x for x in given)
+    if all(isinstance(value, Dim) for value in (start, limit, delta)):
+        count = ceil_divide(limit - start, delta) if delta > 0 else ceil_divide(start - limit, -delta)
+    elif is_fixed(given):
+        count = math.ceil((limit - start) / delta)
+    else:
+        raise SymbolicError("it counts in fractions", given)
+    steps = positions(maximum(count, 0), result_dtype)
+    steps = steps if delta == 1 else multiply(steps, size_as_value(delta, result_dtype))
+    return steps if start == 0 else add(steps, size_as_value(start, result_dtype))
 
 
 @imports("EyeLike", ignores="dtype")
@@ -157,13 +180,17 @@ def eye_like(x: Variable, *, k: int = 0) -> Variable:
 
 @imports("Trilu")
 def trilu(x: Variable, *, k: Variable | None = None, upper: int = 1) -> Variable:
-    edge = layout.reshape(k or constant(0), ())
-    return where(less_equal(edge, _diagonals(x)) if upper else less_equal(_diagonals(x), edge), x, constant(0))
+    edge = known_number(k) if k else 0
+    if edge is not None:
+        return F.trilu(x, int(edge), bool(upper))
+    assert k
+    k = layout.reshape(k, ())
+    return where(less_equal(k, _diagonals(x)) if upper else less_equal(_diagonals(x), k), x, 0)
 
 
 def _diagonals(x: Variable) -> Variable:
     """For each place in the last two axes, its column minus its row."""
-    return along(positions(x.shape[-1]), 1, 2) - along(positions(x.shape[-2]), 0, 2)
+    return along(positions(x.shape[-1], INT64), 1, 2) - along(positions(x.shape[-2], INT64), 0, 2)
 
 
 def _listed(axes: Any) -> list[int]:

@@ -1,4 +1,4 @@
-"""Branches and loops. nnabla has no control flow, so loops are written out."""
+"""Branches and loops. A loop is unrolled, unless its number of passes is a free size."""
 
 import itertools
 import sys
@@ -6,49 +6,89 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from netfmt import functions as F
 from netfmt.errors import UnsupportedError
-from netfmt.formats.onnx.importing.node import Node, Subgraph, imports, only
+from netfmt.formats.onnx.importing.node import AsVariable, Convert, Plan, Subgraph, imports, only
 from netfmt.formats.onnx.importing.rules.structure import stacked, unstacked
-from netfmt.formats.onnx.importing.values import Constant, Value, constant_value, tensor_value
+from netfmt.formats.onnx.importing.values import (
+    Constant,
+    OnlyInOnnx,
+    TensorValue,
+    Value,
+    constant_value,
+    tensor_value,
+    value_of_sizes,
+)
+from netfmt.graph.build import control
+from netfmt.graph.build.constants import positions
+from netfmt.graph.build.layout import move_axis
+from netfmt.graph.dims import OPEN, Symbolic, SymbolicError, is_fixed, maximum
+from netfmt.graph.dtypes import INT64
+from netfmt.graph.variable import Variable
 
-# A loop whose condition has held for this many passes is expected to run to its trip count.
+# Exporters give a while loop a huge trip count. One that has run this many passes is expected to run them all.
 _PATIENCE = 1000
 
 
 @imports("If", limit="a condition that is no constant runs both branches, whose results must have equal shapes")
-def branch(*, node: Node, then_branch: Subgraph, else_branch: Subgraph) -> list[Value]:
-    (condition,) = node.inputs
+def branch(*, inputs: Sequence[Value], convert: Convert, then_branch: Subgraph, else_branch: Subgraph) -> list[Value]:
+    (condition,) = inputs
     if isinstance(condition, Constant):
-        return (then_branch if only(condition.as_python()) else else_branch).run([])
-    pairs = list(zip(then_branch.run([]), else_branch.run([])))
+        return (then_branch if condition.array.item() else else_branch).run([], 1)
+    pairs = list(zip(then_branch.run([], 1), else_branch.run([], 1)))
     if any(tensor_value(a).shape != tensor_value(b).shape for a, b in pairs):
-        raise UnsupportedError("the shape of its result depends on the data")
-    condition = node.apply("Squeeze", condition)
-    return [node.apply("Where", condition, a, b) for a, b in pairs]
+        raise OnlyInOnnx("the shape of its result depends on its condition", condition)
+    condition = convert("Squeeze", condition)
+    return [convert("Where", condition, a, b) for a, b in pairs]
 
 
 @imports("Loop", limit="the number of passes must not depend on the data")
-def loop(*, node: Node, body: Subgraph) -> list[Value]:
-    count, condition = [*node.inputs, None, None][:2]
-    state = node.inputs[2:]
-    passes = sys.maxsize if count is None else int(only(constant_value(count, "the trip count")))
+def loop(
+    *, inputs: Sequence[Value], convert: Convert, plan: Plan, variable: AsVariable, output_count: int, body: Subgraph
+) -> list[Value]:
+    count, condition = [*inputs, None, None][:2]
+    state = inputs[2:]
+    passes = sys.maxsize if count is None else only(constant_value(count, "the trip count"))
     going: Value = condition or Constant(np.array(True))
+    has_tensors = all(isinstance(x, TensorValue) for x in state)
+    if isinstance(passes, Symbolic) and has_tensors and only(constant_value(going, "the condition")):
+        return _counted_loop(body, passes, [variable(tensor_value(x)) for x in state], variable)
+    passes = int(passes)
     rows = []
     for index in range(passes):
         if not only(constant_value(going, "the condition")):
             break
-        if index == _PATIENCE:
-            node.plan((passes - index) * max(body.node_count, 1))
-        results = body.run([Constant.of_sizes(index), going, *state])
+        expected = passes - index if passes < OPEN or index >= _PATIENCE else 1
+        plan(expected * body.node_count)
+        results = body.run([value_of_sizes(index), going, *state], expected)
         going, state = results[0], results[1 : 1 + len(state)]
         rows.append(results[1 + len(state) :])
-    return [*state, *(stacked(node, [row[i] for row in rows], 0) for i in range(node.output_count - len(state)))]
+    return [*state, *(stacked(convert, [row[i] for row in rows], 0) for i in range(output_count - len(state)))]
+
+
+def _counted_loop(body: Subgraph, passes: Symbolic, states: Sequence[Variable], variable: AsVariable) -> list[Value]:
+    count = len(states)
+
+    def step(*given: Variable) -> list[Variable]:
+        going, *results = body.run([given[count], Constant(np.array(True)), *given[:count]], 1, given[count + 1 :])
+        is_steady = isinstance(going, Constant) and going.array.all()
+        if not is_steady or any(
+            isinstance(y, list) or tensor_value(y).shape != x.shape for x, y in zip(states, results)
+        ):
+            raise SymbolicError("a loop that can end early, or whose state grows, needs a number of passes", [passes])
+        return [variable(tensor_value(y)) for y in results]
+
+    return list(control.scan(step, states, [positions(maximum(passes, 0), INT64)], body.captured))
 
 
 @imports("Scan", limit="from opset 9")
 def scan(
     *,
-    node: Node,
+    inputs: Sequence[Value],
+    convert: Convert,
+    plan: Plan,
+    variable: AsVariable,
+    version: int,
     body: Subgraph,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
@@ -56,16 +96,32 @@ def scan(
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
 ) -> list[Value]:
-    if node.version < 9:
+    if version < 9:
         raise UnsupportedError("its form in opset 8 is too old. onnx.version_converter updates a model")
-    state, scanned = list(node.inputs[:-num_scan_inputs]), node.inputs[-num_scan_inputs:]
-    layouts = itertools.zip_longest(scanned, scan_input_axes, scan_input_directions)
-    columns = [unstacked(node, x, axis or 0)[:: -1 if backward else 1] for x, axis, backward in layouts]
-    node.plan(len(columns[0]) * body.node_count)
-    rows = []
+    state, scanned = list(inputs[:-num_scan_inputs]), inputs[-num_scan_inputs:]
+    layouts = [
+        (tensor_value(x), axis or 0, backward)
+        for x, axis, backward in itertools.zip_longest(scanned, scan_input_axes, scan_input_directions)
+    ]
+    if not is_fixed(x.shape[axis] for x, axis, _ in layouts):
+        sequences = [_flipped(move_axis(variable(x), axis, 0), backward) for x, axis, backward in layouts]
+
+        def step(*given: Variable) -> list[Variable]:
+            return [variable(tensor_value(y)) for y in body.run(given[: len(inputs)], 1, given[len(inputs) :])]
+
+        outputs = control.scan(step, [variable(tensor_value(x)) for x in state], sequences, body.captured)
+        stacks = itertools.zip_longest(outputs[len(state) :], scan_output_axes, scan_output_directions)
+        return [*outputs[: len(state)], *(move_axis(_flipped(y, back), 0, axis or 0) for y, axis, back in stacks)]
+    plan(int(layouts[0][0].shape[layouts[0][1]]) * body.node_count)
+    columns = [unstacked(convert, plan, x, axis)[:: -1 if backward else 1] for x, axis, backward in layouts]
+    rows: list[list[Value]] = []
     for items in zip(*columns, strict=True):
-        results = body.run([*state, *items])
+        results = body.run([*state, *items], len(columns[0]) - len(rows))
         state = results[: len(state)]
         rows.append(results[len(state) :])
     gathered = itertools.zip_longest(zip(*rows), scan_output_axes, scan_output_directions)
-    return [*state, *(stacked(node, items[:: -1 if backward else 1], axis or 0) for items, axis, backward in gathered)]
+    return [*state, *(stacked(convert, items[:: -1 if back else 1], axis or 0) for items, axis, back in gathered)]
+
+
+def _flipped(x: Variable, backward: int | None) -> Variable:
+    return F.flip(x, 0) if backward else x

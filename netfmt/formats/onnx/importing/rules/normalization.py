@@ -1,4 +1,4 @@
-"""Normalisations."""
+"""Normalizations."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,11 @@ from netfmt import functions as F
 from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.importing.node import imports
 from netfmt.graph.build.arithmetic import add, multiply, where
-from netfmt.graph.build.constants import constant
 from netfmt.graph.build.images import local_response_norm
 from netfmt.graph.build.layout import along, expand, reshape, unsqueeze, with_rank
+from netfmt.graph.dtypes import FLOAT32
 from netfmt.graph.shapes.checks import from_start
-from netfmt.graph.variable import Variable
+from netfmt.graph.variable import Variable, cast
 
 
 @imports("BatchNormalization", limit="spatial=1; training mode only from opset 14")
@@ -21,6 +21,7 @@ def batch_normalization(
     mean: Variable,
     variance: Variable,
     *,
+    training: bool,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     spatial: int = 1,
@@ -34,8 +35,9 @@ def batch_normalization(
         pairs = (mean, now_mean), (variance, now_variance)
         running = [old * momentum + reshape(new, old.shape) * (1 - momentum) for old, new in pairs]
         return [(x - now_mean) * (now_variance + epsilon) ** -0.5 * gamma + beta, *running]
-    stored_mean.need_grad = stored_variance.need_grad = False
-    return [F.batch_normalization(x, beta, gamma, stored_mean, stored_variance, 1, momentum, epsilon, batch_stat=False)]
+    return [
+        F.batch_normalization(x, beta, gamma, stored_mean, stored_variance, 1, momentum, epsilon, batch_stat=training)
+    ]
 
 
 @imports("InstanceNormalization")
@@ -62,20 +64,21 @@ def layer_normalization(
     gamma, beta = with_rank(scale, x.ndim), bias and with_rank(bias, x.ndim)
     if axis and {v.shape for v in (gamma, beta) if v} == {(1,) * axis + x.shape[axis:]}:
         return [F.layer_normalization(x, beta, gamma, range(axis), epsilon), mean, factor]
-    y = multiply((x - mean) * factor, gamma)
+    y = multiply(cast((_widened(x) - mean) * factor, x.dtype), gamma)
     return [add(y, beta) if beta else y, mean, factor]
 
 
 @imports("RMSNormalization", ignores="stash_type")
 def rms_normalization(x: Variable, scale: Variable, *, axis: int = -1, epsilon: float = 1e-5) -> Variable:
-    power = F.mean(x * x, range(from_start(axis, x.ndim), x.ndim), keep_dims=True)
-    return multiply(x * (power + epsilon) ** -0.5, scale)
+    wide = _widened(x)
+    power = F.mean(wide * wide, range(from_start(axis, x.ndim), x.ndim), keep_dims=True)
+    return multiply(cast(wide * (power + epsilon) ** -0.5, scale.dtype), scale)
 
 
 @imports("LpNormalization")
 def lp_normalization(x: Variable, *, axis: int = -1, p: int = 2) -> Variable:
     norm = F.sum(F.abs(x) ** p, axis, keep_dims=True) ** (1 / p)
-    return x / where(norm > 0, norm, constant(1))
+    return x / where(norm > 0, norm, 1)
 
 
 @imports("LRN")
@@ -83,6 +86,12 @@ def lrn(x: Variable, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias
     return local_response_norm(x, size, alpha, beta, bias)
 
 
+def _widened(x: Variable) -> Variable:
+    """Squares overflow in float16, so ONNX takes statistics in float32."""
+    return cast(x, FLOAT32) if x.dtype.itemsize < 4 else x
+
+
 def _moments(x: Variable, axes: Sequence[int]) -> tuple[Variable, Variable]:
+    x = _widened(x)
     mean = F.mean(x, axes, keep_dims=True)
     return mean, F.mean((x - mean) ** 2, axes, keep_dims=True)

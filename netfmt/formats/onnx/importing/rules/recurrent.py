@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM: nnabla's fused function where it computes the same, and else one step after another."""
+"""RNN, GRU and LSTM: the fused function where it computes the same, and else one step after another."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from netfmt import functions as F
-from netfmt.errors import UnsupportedError
-from netfmt.formats.onnx.importing.node import Node, choice, imports
+from netfmt import limits
+from netfmt.formats.onnx.importing.node import choice, imports
+from netfmt.formats.onnx.importing.values import OnlyInOnnx
 from netfmt.graph.build import recurrent as fused
 from netfmt.graph.build.arithmetic import clip as clipped
 from netfmt.graph.build.arithmetic import where
-from netfmt.graph.build.constants import constant, known_values
+from netfmt.graph.build.constants import constant, full, known_values
 from netfmt.graph.build.layout import along, move_axis, reshape, slice_axis, split_evenly, squeeze, stack, transpose
 from netfmt.graph.build.recurrent import Gate
 from netfmt.graph.dims import require_fixed
@@ -92,7 +93,7 @@ class _Cell:
 _DEFAULT_ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 _STEPS: dict[str, Callable[..., States]] = {"RNN": _Cell.rnn, "GRU": _Cell.gru, "LSTM": _Cell.lstm}
 _BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
-# About how many functions one step takes when it is written out.
+# About how many functions one step takes when it is unrolled.
 _FUNCTIONS_PER_STEP = 40
 
 
@@ -107,7 +108,7 @@ def recurrent(
     c: Variable | None = None,
     peepholes: Variable | None = None,
     *,
-    node: Node,
+    operator: str,
     activations: Sequence[str] = (),
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
@@ -118,24 +119,24 @@ def recurrent(
     linear_before_reset: int = 0,
 ) -> list[Variable]:
     if input_forget:
-        raise UnsupportedError("input_forget=1 is not supported")
-    x, kind, backward = move_axis(x, layout, 0), node.operator, choice("direction", direction, _BACKWARD)
+        raise OnlyInOnnx("it has input_forget=1")
+    x, kind, backward = move_axis(x, layout, 0), operator, choice("direction", direction, _BACKWARD)
     directions, rows, hidden = require_fixed(recurrence.shape)
-    biases = split_evenly(bias or constant(np.zeros((directions, 2 * rows))), 1, 2)
+    biases = split_evenly(bias or constant(np.zeros((directions, 2 * rows)), dtype=x.dtype), 1, 2)
     gates = Gate(weight, recurrence, *biases).split(rows // hidden)
-    zeros = F.constant(0, (directions, x.shape[1], hidden))
+    zeros = full((directions, x.shape[1], hidden), 0, x.dtype)
     states = [move_axis(state, layout, 0) if state else zeros for state in ((h, c) if kind == "LSTM" else (h,))]
     defaults = _DEFAULT_ACTIVATIONS[kind] * directions
     names = [name.lower() for name in activations[: len(defaults)]] or defaults
-    if lengths and (known := known_values(lengths)) is not None and (known == x.shape[0]).all():
+    if lengths and (known := known_values(lengths)) is not None and set(known.tolist()) == {x.shape[0]}:
         lengths = None
 
-    has_extras = lengths or peepholes or clip or backward[0] or (kind == "GRU" and not linear_before_reset)
+    has_extras = lengths or peepholes or clip or (kind == "GRU" and not linear_before_reset)
     if not has_extras and (names == defaults or (kind == "RNN" and set(names) == {"relu"})):
-        y, *states = _fused(kind, x, states, gates, names[0])
-        y = reshape(y, (*x.shape[:2], directions, hidden))
+        y, *states = _fused(kind, F.flip(x, 0) if backward[0] else x, states, gates, names[0])
+        y = reshape(F.flip(y, 0) if backward[0] else y, (*x.shape[:2], directions, hidden))
     else:
-        node.plan(int(x.shape[0]) * _FUNCTIONS_PER_STEP)
+        limits.spend(f"unrolling {kind}", nodes=int(x.shape[0]) * directions * _FUNCTIONS_PER_STEP)
         functions, count, runs = _activations(names, activation_alpha, activation_beta), len(defaults) // directions, []
         for index, is_backward in enumerate(backward):
             units = [_Unit.of(gate, index) for gate in gates]
@@ -169,7 +170,7 @@ def _unrolled(
         if lengths:
             running = along(lengths > time, 0, 2)
             updated = [where(running, new, old) for new, old in zip(updated, states)]
-            output = where(running, output, constant(0))
+            output = where(running, output, 0)
         states = updated
         outputs.append(output)
     return [stack(outputs[::order], 0), *states]

@@ -7,18 +7,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from netfmt import functions as F
-from netfmt.errors import ShapeError, UnsupportedError
-from netfmt.formats.onnx.importing.node import Node, choice, imports
+from netfmt.errors import ShapeError, UnsupportedError, warn
+from netfmt.formats.onnx.importing.node import choice, imports
+from netfmt.formats.onnx.importing.values import OnlyInOnnx
 from netfmt.graph.build import ranking
 from netfmt.graph.build.arithmetic import add
-from netfmt.graph.build.constants import check_table_size, constant, positions
+from netfmt.graph.build.constants import check_table_size, constant, full, positions
 from netfmt.graph.build.indexing import scatter, take
 from netfmt.graph.build.layout import pad, reshape
 from netfmt.graph.build.windows import average_pool, convolution, deconvolution, margins, max_pool, sum_pool
-from netfmt.graph.dims import at_batch, is_fixed, require_fixed, size_of
-from netfmt.graph.dtypes import EXACT_INTEGERS
+from netfmt.graph.dims import Dim, at_batch, ceil_divide, is_fixed, require_fixed, size_of
+from netfmt.graph.dtypes import EXACT_INTEGERS, FLOAT32, INT64
 from netfmt.graph.operators import Window
-from netfmt.graph.variable import Variable
+from netfmt.graph.variable import Variable, cast
 from netfmt.model.tensors import Array
 
 Sizes = Sequence[int]
@@ -43,14 +44,25 @@ def windows_over(
     is_same = choice("auto_pad", auto_pad, {"NOTSET": False, "VALID": False, "SAME_UPPER": True, "SAME_LOWER": True})
     declared = _declared(kernel, strides, dilations, pads if auto_pad == "NOTSET" else ())
     windows = []
-    for window, size in zip(declared, require_fixed(x.shape[2:]), strict=True):
+    for window, size in zip(declared, x.shape[2:], strict=True):
         if is_same:
             window = dataclasses.replace(window, same="upper" if auto_pad == "SAME_UPPER" else "lower")
+            _require_agreement_on_same(window, size)
         window = (window.in_ceil_mode() if ceil_mode and not is_same else window).at(size)
-        if window.count(size) < 1:
+        if isinstance(size, int) and window.count(size) < 1:
             raise ShapeError(f"a kernel that spans {window.span} does not fit an axis of size {size}")
         windows.append(window)
     return windows
+
+
+def _require_agreement_on_same(window: Window, size: Dim) -> None:
+    """Where the windows end short of the axis, ONNX Runtime pads by a negative amount, and so starts late."""
+    spare = size - (ceil_divide(size, window.stride) - 1) * window.stride - window.span
+    if (spare if isinstance(spare, int) else window.stride - window.span) >= (2 if window.same == "upper" else 3):
+        raise UnsupportedError(
+            f"runtimes disagree on SAME padding where a stride of {window.stride} exceeds a kernel of {window.span}. "
+            "Export with explicit pads"
+        )
 
 
 @imports("Conv", ignores="kernel_shape")
@@ -83,12 +95,12 @@ def conv_transpose(
     pads: Sizes = (),
     strides: Sizes = (),
 ) -> Variable:
-    sizes = require_fixed(x.shape[2:])
+    sizes = x.shape[2:]
     windows = _declared(require_fixed(weight.shape[2:]), strides, dilations, pads if auto_pad == "NOTSET" else ())
     for axis, (window, size, extra) in enumerate(zip(windows, sizes, output_padding or [0] * len(sizes), strict=True)):
         if output_shape or auto_pad.startswith("SAME"):
             wanted = output_shape[axis - len(sizes)] if output_shape else size * window.stride
-            total = (size - 1) * window.stride + window.span + extra - wanted
+            total = int((size - 1) * window.stride + window.span + extra - wanted)
             if total < 0 and not output_shape:
                 raise UnsupportedError("runtimes disagree on SAME padding where the stride exceeds the kernel")
             window = _shared(window, max(total, 0), more_after=auto_pad == "SAME_UPPER")
@@ -101,7 +113,7 @@ def conv_transpose(
 def max_pooling(
     x: Variable,
     *,
-    node: Node,
+    only_first_output: bool,
     kernel_shape: Sizes,
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
@@ -112,9 +124,9 @@ def max_pooling(
 ) -> list[Variable]:
     windows = windows_over(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     y = max_pool(x, windows)
-    if node.output_count == 1:
-        return [y]
-    return [y, reshape(_indices_of_maxima(x, windows, storage_order, node), y.shape)]
+    if only_first_output:
+        return [y, full(y.shape, 0, INT64)]
+    return [y, reshape(_indices_of_maxima(x, windows, storage_order), y.shape)]
 
 
 @imports("AveragePool")
@@ -156,7 +168,9 @@ def global_average_pool(x: Variable) -> Variable:
 
 @imports("GlobalMaxPool")
 def global_max_pool(x: Variable) -> Variable:
-    return max_pool(x, [Window(size) for size in require_fixed(x.shape[2:])])
+    if not is_fixed(x.shape[2:]):
+        return ranking.largest(x, range(2, x.ndim), keepdims=True)
+    return max_pool(x, [Window(int(size)) for size in x.shape[2:]])
 
 
 @imports("GlobalLpPool")
@@ -188,7 +202,10 @@ def col2im(
 ) -> Variable:
     """A deconvolution whose kernels each put one row of the columns in its place."""
     windows = _declared(block_shape, strides, dilations, pads)
-    taps, counts = math.prod(block_shape), [int(w.count(size)) for w, size in zip(windows, image_shape, strict=True)]
+    taps, counts = (
+        math.prod(block_shape),
+        [int(w.count(int(size))) for w, size in zip(windows, image_shape, strict=True)],
+    )
     check_table_size(taps * taps)
     windows = [
         dataclasses.replace(w, after=(count - 1) * w.stride + w.span - w.before - size)
@@ -199,15 +216,16 @@ def col2im(
     return reshape(y, (x.shape[0], x.shape[1] // taps, *image_shape))
 
 
-def _indices_of_maxima(x: Variable, windows: Sequence[Window], storage_order: int, node: Node) -> Variable:
+def _indices_of_maxima(x: Variable, windows: Sequence[Window], storage_order: int) -> Variable:
     """Positions in the whole of `x`, as (batch, channels, places)."""
     sizes = require_fixed(x.shape[2:])
     area = math.prod(sizes)
     (count,) = require_fixed(at_batch([x.size], 1))
     if count > EXACT_INTEGERS:
-        raise UnsupportedError(f"float32 cannot number {count:,} places")
+        raise OnlyInOnnx(f"its indices number {count:,} places, which float32 cannot")
     if not is_fixed(x.shape):
-        node.findings.exact_batches.append(EXACT_INTEGERS // count)
+        most = EXACT_INTEGERS // count
+        warn(f"a float32 target rounds integers, so there MaxPool's indices are right up to a batch of {most:,}")
     check_table_size(math.prod(int(w.count(size)) * w.kernel for w, size in zip(windows, sizes)))
 
     def read(numbers: Array) -> Array:
@@ -218,8 +236,8 @@ def _indices_of_maxima(x: Variable, windows: Sequence[Window], storage_order: in
         return views[tuple(slice(None, None, step) for step in steps)].reshape(-1, math.prod(w.kernel for w in windows))
 
     table = read(np.arange(area).reshape(sizes))
-    rows = pad(reshape(x, (*x.shape[:2], area)), [(0, 1)], value=-math.inf)
-    tap = ranking.argmax(take(rows, constant(table), 2), 3, keepdims=False)
-    numbers = read(np.arange(area).reshape(sizes, order="F" if storage_order else "C"))
-    within = take(constant(numbers.ravel()), add(tap, constant(np.arange(len(table)) * table.shape[1])), 0)
-    return add(within, reshape(positions(size_of(x.shape[:2])) * area, (*x.shape[:2], 1)))
+    rows = pad(reshape(x if x.dtype.kind == "f" else cast(x, FLOAT32), (*x.shape[:2], area)), [(0, 1)], value=-math.inf)
+    tap = ranking.argmax(take(rows, constant(table, dtype=INT64), 2), 3, keepdims=False)
+    numbers = constant(read(np.arange(area).reshape(sizes, order="F" if storage_order else "C")).ravel(), dtype=INT64)
+    within = take(numbers, add(tap, constant(np.arange(len(table)) * table.shape[1], dtype=INT64)), 0, from_end=False)
+    return add(within, reshape(positions(size_of(x.shape[:2]), INT64) * area, (*x.shape[:2], 1)))
