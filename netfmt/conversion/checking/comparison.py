@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from netfmt.conversion.checking import values
-from netfmt.conversion.checking.feeds import Arrays, Feed, FeedMaker, Kind, sizes_text
+from netfmt.conversion.checking.feeds import Arrays, Feed, FeedMaker, Kind, SizeValues, sizes_text
 from netfmt.conversion.checking.job import Job
 from netfmt.conversion.checking.runners import Run, Runner
 from netfmt.conversion.checking.stages import Stages, is_random, is_step, named_values, stages_of
@@ -27,6 +27,7 @@ from netfmt.model.tensors import Array
 _SQUASHING = ("Softmax", "Sigmoid", "Tanh", "HardSigmoid", "HardTanh")
 # Two samples of one distribution fail the Kolmogorov-Smirnov test this often.
 _FALSE_ALARMS = 1e-9
+_ROUNDS = 3
 
 
 class NotComparableError(Exception):
@@ -58,6 +59,8 @@ class Comparison:
     trials: list[Trial] = field(default_factory=list)
     notes: dict[str, None] = field(default_factory=dict)
     failed_feed: Feed | None = None
+    _ran: list[Trial] = field(default_factory=list)
+    _failures: list[NetfmtError] = field(default_factory=list)
 
     @property
     def program(self) -> Program:
@@ -121,40 +124,38 @@ class Comparison:
     def _run_source(self) -> None:
         """Find inputs that the source accepts, and on which it gives numbers that follow them."""
         sizes = self.maker.sizes()
-        first = list(itertools.islice(sizes, 2))
-        if not first:
-            raise SourceFailedError(f"no sizes were found that the network takes. Give inputs with {option('sample')}")
-        ran: list[Trial] = []
-        failures: list[NetfmtError] = []
-
-        def attempt(feeds: list[Feed]) -> None:
-            runs = self.source.run(feeds) if feeds else []
-            failures.extend(run for run in runs if isinstance(run, NetfmtError))
-            ran.extend(Trial(feed, self._outputs(run)) for feed, run in zip(feeds, runs) if isinstance(run, Run))
-            self.trials = _most_finite(ran)
-
-        def feeds_of(kind: Kind, other: Kind) -> list[Feed]:
-            # Feeds of one size are neighbours, so that a model which is built for each size is built less often.
-            extra = [] if self.maker.sample or not self.program.inputs else [self.maker.feed(first[0], other)]
-            return [self.maker.feed(first[0], kind), *extra, *(self.maker.feed(each, kind) for each in first[1:])]
-
-        attempt(feeds_of(Kind.USUAL, Kind.WIDE))
-        kind = Kind.USUAL
-        if self.maker.sample:
-            if not ran or ran[0].feed.sizes != first[0]:
-                raise SourceFailedError(f"{self.source.label} does not run on your inputs: {failures[0]}")
-            self.trials = ran
-        elif sum(trial.feed.kind is kind and _is_finite(trial) for trial in ran) < len(first) or self.idle_outputs():
-            attempt(feeds_of(Kind.POSITIVE, Kind.SMALL) if self.program.inputs else [])
-            kind = kind if any(trial.feed.kind is kind for trial in self.trials) else Kind.POSITIVE
-        for _ in range(3):  # a table of positions may be too short for a size at which the shapes fit
-            if len({tuple(trial.feed.sizes.values()) for trial in self.trials}) < 2 and not self.maker.sample:
-                attempt([self.maker.feed(each, kind) for each in itertools.islice(sizes, 2)])
-        if not ran:
+        # A table of positions may be too short for a size at which the shapes fit, so further ones are tried.
+        for _ in range(_ROUNDS):
+            if self._size_count < 2 and (pair := list(itertools.islice(sizes, 2))):
+                self._try_sizes(pair)
+        if not self.trials:
+            reason = self._failures[0] if self._failures else "no sizes were found that it takes"
             advice = f"If it needs inputs of a certain kind, give some with {option('sample')}"
-            raise SourceFailedError(f"{self.source.label} does not run on seeded inputs: {failures[0]}. {advice}")
-        if set(self.program.free_sizes) - {BATCH} and len({tuple(x.feed.sizes.values()) for x in self.trials}) < 2:
+            raise SourceFailedError(f"{self.source.label} does not run on seeded inputs: {reason}. {advice}")
+        if self.program.free_sizes and self._size_count < 2:
             self.notes["the source ran at no other size that was tried"] = None
+
+    @property
+    def _size_count(self) -> int:
+        return len({tuple(trial.feed.sizes.values()) for trial in self.trials})
+
+    def _try_sizes(self, pair: list[SizeValues]) -> None:
+        is_seeded = bool(self.program.inputs) and not self.maker.sample
+        for kind, other in (Kind.USUAL, Kind.WIDE), (Kind.POSITIVE, Kind.SMALL):
+            # Feeds of one size are neighbours, so that a model which is built for each size is built less often.
+            feeds = [self.maker.feed(sizes, kind) for sizes in pair]
+            if is_seeded:
+                feeds.insert(1, self.maker.feed(pair[0], other))
+            runs = self.source.run(feeds)
+            if self.maker.sample and not self._ran and isinstance(runs[0], NetfmtError):
+                raise SourceFailedError(f"{self.source.label} does not run on your inputs: {runs[0]}")
+            self._failures += [run for run in runs if isinstance(run, NetfmtError)]
+            new = [Trial(feed, self._outputs(run)) for feed, run in zip(feeds, runs) if isinstance(run, Run)]
+            self._ran += new
+            self.trials = _most_finite(self._ran) if is_seeded else self._ran
+            usual = [trial for trial in new if trial.feed.kind is kind]
+            if not is_seeded or (usual and all(map(_is_finite, usual)) and not self.idle_outputs()):
+                return
 
     def _run_result(self, result: Runner, feeds: Sequence[Feed]) -> list[Arrays]:
         outputs = []

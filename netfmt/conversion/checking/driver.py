@@ -163,7 +163,7 @@ def main() -> None:
             answer = {"outputs": [name for name, _ in outputs], "watched": [name for name, _ in watched], "note": note}
         except Exception as error:
             lines = [line for line in str(error).splitlines() if not line.lstrip().startswith(("File ", "Traceback"))]
-            answer = {"error": " ".join([f"{type(error).__name__}:", *" ".join(lines).split()])[:400]}
+            answer = {"error": " ".join(" ".join(lines).split())[:400] or type(error).__name__}
         with open(feed["stem"] + ".json", "w", encoding="utf-8") as file:
             json.dump(answer, file)
 

@@ -114,42 +114,48 @@ class FeedMaker:
     def sizes(self) -> Iterator[SizeValues]:
         """Values for the free sizes at which the shapes fit, starting with the user's, or else the saved ones."""
         first_batch = self._given_sizes.get(BATCH, 2)
-        batches = itertools.chain([first_batch], itertools.repeat(2 if first_batch > 2 else 3))
+        batches = itertools.cycle([first_batch, 2 if first_batch > 2 else 3])
         free = self.program.free_sizes
         if not set(free) - {BATCH}:
             yield from ({BATCH: next(batches)} for _ in range(2)) if free else [{}]
             return
         batch = next(batches)
         seen: list[SizeValues] = []
-        for lengths in self._candidates():
-            wanted = lengths | {BATCH: batch} | ({} if seen else self._given_sizes)
-            sizes = {size: wanted[size] for size in free}
-            is_new = all(sizes | {BATCH: 0} != other | {BATCH: 0} for other in seen)
-            if is_new and self._accepts(sizes, any_amount=not seen and bool(self._given_sizes or self._saved_sizes)):
-                seen.append(sizes)
-                yield sizes
-                batch = next(batches)
+        for variants in self._candidates():
+            for lengths in variants:
+                wanted = lengths | {BATCH: batch} | ({} if seen else self._given_sizes)
+                sizes = {size: wanted[size] for size in free}
+                is_new = all(sizes | {BATCH: 0} != other | {BATCH: 0} for other in seen)
+                if is_new and self._accepts(sizes, is_known=not seen and bool(self._given_sizes or self._saved_sizes)):
+                    seen.append(sizes)
+                    yield sizes
+                    batch = next(batches)
+                    break
 
-    def _candidates(self) -> Iterator[SizeValues]:
+    def _candidates(self) -> Iterator[list[SizeValues]]:
+        """For each length, sizes that differ, and then equal ones: sizes with two names may have to be one."""
         forms = [form for x in self.program.inputs.values() for form in map(linear_form, x.shape) if form]
         factors = dict.fromkeys(self.program.free_sizes, 1) | {size: factor for factor, size, _ in forms}
         factors.pop(BATCH, None)
         if self._saved_sizes.keys() == factors.keys():
-            yield self._saved_sizes
+            yield [self._saved_sizes]
         for length, step in _LENGTHS:
-            for gap in dict.fromkeys((step, 0)):  # sizes with two names may have to be equal
-                yield {size: math.ceil((length + at * gap) / factors[size]) for at, size in enumerate(factors)}
+            yield [
+                {size: math.ceil((length + at * gap) / factors[size]) for at, size in enumerate(factors)}
+                for gap in (step, 0)
+            ]
 
-    def _accepts(self, sizes: SizeValues, *, any_amount: bool) -> bool:
+    def _accepts(self, sizes: SizeValues, *, is_known: bool) -> bool:
+        """Sizes that are not known to be of use must be cheap to run, and leave no layer empty."""
         shapes = [require_fixed(substitute(x.shape, sizes)) for x in self.program.inputs.values()]
-        if not any_amount and sum(map(math.prod, shapes)) > _MOST_ELEMENTS:
+        if not is_known and sum(map(math.prod, shapes)) > _MOST_ELEMENTS:
             return False
         try:
             with collecting_warnings():
-                fix_sizes(self.program, sizes)
+                sized = fix_sizes(self.program, sizes)
         except NetfmtError:
             return False
-        return True
+        return is_known or _empty_values(sized) <= _empty_values(self.program)
 
     def feed(self, sizes: SizeValues, kind: Kind) -> Feed:
         shapes = {name: require_fixed(substitute(x.shape, sizes)) for name, x in self.program.inputs.items()}
@@ -183,6 +189,10 @@ class FeedMaker:
         if kind is Kind.POSITIVE:
             return draw.uniform(0.1, 0.9, shape)
         return np.asarray(draw.standard_normal(shape) * (0.01 if kind is Kind.SMALL else 1))
+
+
+def _empty_values(program: Program) -> int:
+    return sum(0 in y.shape for call in program.calls for y in call.outputs)
 
 
 def _integers(draw: np.random.Generator, x: Variable, shape: tuple[int, ...], kind: Kind) -> Array:
