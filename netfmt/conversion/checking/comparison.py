@@ -16,7 +16,7 @@ from netfmt.conversion.checking.runners import Run, Runner
 from netfmt.conversion.checking.stages import Stages, is_random, is_step, named_values, stages_of
 from netfmt.conversion.checking.values import Tolerance
 from netfmt.errors import MismatchError, NetfmtError, UsageError, option
-from netfmt.graph.dims import BATCH, depends_on_data
+from netfmt.graph.dims import depends_on_data
 from netfmt.graph.dtypes import MOVES
 from netfmt.graph.names import UniqueNames
 from netfmt.graph.program import Program
@@ -267,16 +267,18 @@ class Comparison:
             expected = {name: y for name, y in run.watched.items() if name not in stages.drawn}
             flips = {x: values.slack_for_flips(expected[x], result.watched[x]) for x in expected if x in stages.rounded}
             try:
-                values.largest_error(expected, result.watched, self.tolerance, flips)
+                error = values.largest_error(expected, result.watched, self.tolerance, flips)
             except MismatchError:
                 (others,) = self._nudged_runs([feed], stages.values)
                 noise = self._slack(expected, [x.watched for x in others], is_capped=feed.kind is not Kind.WIDE)
-                self._judge(feed, expected, result.watched, noise | flips, "value")
+                error = self._judge(feed, expected, result.watched, noise | flips, "value")
                 self.notes["the source's own rounding noise was allowed for"] = None
             # An output at a stage has been compared above, and must now be the same in the file itself.
             forced = {name: feed.forced[y.name] for name, y in self.program.outputs.items() if y.name in run.watched}
             trial.expected = self._outputs(run) | forced
-            trial.error = self._judge(feed, trial.expected, dict(result.outputs) if is_random else outputs, {})
+            trial.error = max(
+                error, self._judge(feed, trial.expected, dict(result.outputs) if is_random else outputs, {})
+            )
         step = "random draw" if is_random else "sort, threshold or rounding"
         self.notes[f"compared ahead of each {step}, and then from the same values on"] = None
 
