@@ -222,10 +222,6 @@ _BINARY: dict[tuple[str, ...], Formula] = {
 }
 # Each takes the call's arguments, and then an array for each input.
 _FORMULAS: dict[str, Formula] = {
-    **{name: _elementwise(function) for name, function in _ELEMENTWISE.items()},
-    **{names[0]: _elementwise(function) for names, function in _BINARY.items()},
-    **{names[1]: _with_number(function) for names, function in _BINARY.items() if names[1]},
-    **{names[2]: _with_number(function, is_first=True) for names, function in _BINARY.items() if names[2]},
     "Sum": _reduction(np.sum),
     "Mean": _reduction(np.mean),
     "Prod": _reduction(np.prod),
@@ -241,4 +237,10 @@ _FORMULAS: dict[str, Formula] = {
     "Concatenate": lambda arguments, *arrays: np.concatenate(arrays, arguments["axis"]),
     "Take": lambda arguments, x, indices: np.take(x, indices.astype(np.int64), arguments["axis"]),
     "Embed": lambda arguments, indices, table: table[indices.astype(np.int64)],
+}
+_FORMULAS |= {
+    **{name: _elementwise(function) for name, function in _ELEMENTWISE.items()},
+    **{names[0]: _elementwise(function) for names, function in _BINARY.items()},
+    **{names[1]: _with_number(function) for names, function in _BINARY.items() if names[1]},
+    **{names[2]: _with_number(function, is_first=True) for names, function in _BINARY.items() if names[2]},
 }

@@ -126,8 +126,9 @@ class _Folding:
             weight = self._scaled_weight(key, weight, factors)
         if weight and (bias or shift.any()):
             bias = self._bias((*key, bias, shift.tobytes()), layer, np.asarray, offsets)
-            return bias and apply(layer.type, [x, weight, bias], layer.arguments, layer.name)
-        return weight and apply(layer.type, [x, weight, None], layer.arguments, layer.name)
+            if bias is None:
+                return None
+        return apply(layer.type, [x, weight, bias], layer.arguments, layer.name) if weight else None
 
     def with_scaled_inputs(
         self, layer: Call, x: Variable | None, scale: Array, shift: Array
@@ -145,7 +146,7 @@ class _Folding:
                 return None
         if (scale != 1).any():
             weight = self._scaled_weight(key, weight, factors)
-        return weight and apply(layer.type, [x, weight, bias], layer.arguments, layer.name)
+        return apply(layer.type, [x, weight, bias], layer.arguments, layer.name) if weight else None
 
     def _scaled_weight(self, key: Hashable, weight: Variable, factors: Array) -> Variable | None:
         return self._parameter(

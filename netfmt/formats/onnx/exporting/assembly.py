@@ -1,5 +1,6 @@
 """From the writer's nodes to a ModelProto: drops what nothing uses, and settles the names."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from onnx import helper
 
 from netfmt import __version__
 from netfmt.formats.onnx.exporting.writer import OnnxNode, OnnxWriter, Subgraph, Value
-from netfmt.graph.dims import Dim, depends_on_data, size_text
+from netfmt.graph.dims import Dim, Symbolic, depends_on_data, size_text
 from netfmt.graph.names import UniqueNames
 from netfmt.graph.program import Program
 from netfmt.graph.wiring import dependency_order
@@ -45,8 +46,8 @@ def assembled(op: OnnxWriter, inputs: Mapping[str, Value], outputs: Mapping[str,
 
     def fill(target: onnx.GraphProto, graph: Subgraph, name: str) -> onnx.GraphProto:
         target.name = name
-        target.input.extend(_port(names[value], value) for value in graph.inputs)
-        target.output.extend(_port(names[value], value) for value in graph.outputs)
+        target.input.extend(_port(names[value], value, program.size_names) for value in graph.inputs)
+        target.output.extend(_port(names[value], value, program.size_names) for value in graph.outputs)
         for node in graph.nodes:
             if not needed.isdisjoint(node.outputs):
                 label = node_names.claim(node.scope if node.outputs[0].name else f"{node.scope}/{node.type}")
@@ -110,12 +111,16 @@ def _name_the_rest(names: dict[Value, str], values: Iterable[Value], nodes: Sequ
                 names[port] = unique.claim(f"{node.scope}/{'constant' if port.tensor is not None else node.type}")
 
 
-def _port(name: str, value: Value) -> onnx.ValueInfoProto:
-    shape = None if value.known_shape is None else [_dimension(dim) for dim in value.shape]
+def _port(name: str, value: Value, size_names: Mapping[Symbolic, str]) -> onnx.ValueInfoProto:
+    shape = None if value.known_shape is None else [_dimension(dim, size_names) for dim in value.shape]
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), shape)
 
 
-def _dimension(dim: Dim) -> int | str | None:
+def _dimension(dim: Dim, size_names: Mapping[Symbolic, str]) -> int | str | None:
+    """A free size goes by the source's own name for it, inside an expression too."""
     if isinstance(dim, int):
         return dim
-    return None if depends_on_data(dim) else size_text(dim)
+    if dim in size_names or depends_on_data(dim):
+        return size_names.get(dim)
+    names = {size_text(size): name if name.isidentifier() else f"({name})" for size, name in size_names.items()}
+    return re.sub(r"[A-Za-z_]\w*", lambda word: names.get(word[0], word[0]), size_text(dim))

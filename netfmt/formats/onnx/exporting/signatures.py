@@ -3,12 +3,13 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
 
 from netfmt.errors import UnsupportedError, option, warn
-from netfmt.graph.dtypes import FLOAT32, INT64, DType, type_names
+from netfmt.graph.dtypes import FLOAT32, INT64, DType, is_exact_cast, type_names
 
 _NUMBERS = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float double"
 _DTYPES = {f"tensor({name})": np.dtype("float32" if name == "float" else name) for name in _NUMBERS.split()}
@@ -72,10 +73,27 @@ class Signature:
     is_mixed: bool
 
     def input_type(self, position: int) -> str:
-        return self.inputs[min(position, len(self.inputs) - 1)]
+        return self.inputs[position if position < len(self.inputs) else -1]
 
     def output_type(self, position: int) -> str:
-        return self.outputs[min(position, len(self.outputs) - 1)]
+        return self.outputs[position if position < len(self.outputs) else -1]
+
+    def arranged(self, operands: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """The inputs and the attributes. A keyword that this opset has as an input takes its place among those."""
+        inputs, attributes = list(operands), {}
+        for name, value in keywords.items():
+            if name in self.attributes:
+                attributes[name] = value
+            elif name in self.input_names:
+                position = self.input_names.index(name)
+                inputs += [None] * (position + 1 - len(inputs))
+                inputs[position] = value
+            else:
+                advice = f"so give a later {option('opset')}"
+                raise UnsupportedError(f"{self.schema.name} has no {name} at opset {self.opset}, {advice}")
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        return inputs, attributes
 
     def carrier(self, dtype: DType) -> DType:
         """A runnable type to compute in, in place of one that is not. No integer is lost on the way."""
@@ -89,11 +107,6 @@ class Signature:
             warn(f"ONNX Runtime has no {op_type} for float64, so that is computed in float32")
             return FLOAT32
         raise UnsupportedError(f"ONNX Runtime has no {op_type} for {dtype} at opset {self.opset}")
-
-
-def is_exact_cast(source: DType, target: DType) -> bool:
-    """Whether every value survives. NumPy also calls a cast from int64 to float64 safe."""
-    return np.can_cast(source, target) and (target.kind != "f" or target.itemsize > source.itemsize)
 
 
 @functools.cache

@@ -116,17 +116,18 @@ def _parameter(op: OnnxWriter, variable: Variable) -> Value:
     return op.parameters[variable]
 
 
-def _results(op: OnnxWriter, call: Call) -> list[Value]:
-    if not _is_native(call, op.opset) and (reason := refusal(call)):
-        raise UnsupportedError(reason)
-    if call.type not in exports:
-        raise UnsupportedError("ONNX cannot express it")
-    arguments = {name: value for name, value in call.arguments.items() if name != "channel_last" or value}
+def _results(op: OnnxWriter, call: Call) -> Sequence[Value]:
+    arguments = call.arguments
+    if not _is_native(call, op.opset):
+        if (reason := refusal(call)) or call.type not in exports:
+            raise UnsupportedError(reason or "ONNX cannot express it")
+    elif "channel_last" in arguments:
+        arguments = {name: value for name, value in arguments.items() if name != "channel_last"}
     try:
-        with naming(call.label, SymbolicError):
-            results = exports[call.type](op, *op.operands, arguments=arguments)
+        results = exports[call.type](op, *op.operands, arguments=arguments)
     except SymbolicError as error:
         if depends_on_data(*error.sizes):
             raise UnsupportedError(str(error)) from None
-        raise
-    return [results] if isinstance(results, Value) else list(results)
+        with naming(call.label):
+            raise
+    return [results] if isinstance(results, Value) else results

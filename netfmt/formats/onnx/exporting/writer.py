@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 from onnx import helper
 
-from netfmt.errors import UnsupportedError, option
+from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.exporting.folding import folded
-from netfmt.formats.onnx.exporting.signatures import ORDERING, SELECTING, Signature, is_exact_cast, signature_of
+from netfmt.formats.onnx.exporting.signatures import ORDERING, SELECTING, Signature, signature_of
 from netfmt.graph.dims import Dim, Shape, Symbolic, depends_on_data, is_fixed, size_of
-from netfmt.graph.dtypes import FLOAT32, INT64, DType
+from netfmt.graph.dtypes import FLOAT32, INT64, DType, is_exact_cast
 from netfmt.graph.free_sizes import RunTimeSizes
 from netfmt.graph.passes.constants import ConstantFolder
 from netfmt.graph.rules import RuleBook
@@ -193,21 +193,11 @@ class OnnxWriter:
             raise AttributeError(op_type)
         return lambda *operands, **keywords: self.several(op_type, 1, *operands, **keywords)[0]
 
-    def several(
-        self, op_type: str, count: int, *operands: Any, dtypes: Sequence[DTypeLike] = (), **keywords: Any
-    ) -> Sequence[Value]:
+    def several(self, op_type: str, count: int, *operands: Any, dtypes: Any = (), **keywords: Any) -> Sequence[Value]:
         """The first `count` outputs of an operator. Give their `dtypes` for Loop and If."""
         signature = signature_of(op_type, self.opset)
-        attributes = {name: value for name, value in keywords.items() if name in signature.attributes}
-        placed = dict(enumerate(operands))
-        for name in keywords.keys() - attributes.keys():
-            if name not in signature.input_names:
-                advice = f"so give a later {option('opset')}"
-                raise UnsupportedError(f"{op_type} has no {name} at opset {self.opset}, {advice}")
-            placed[signature.input_names.index(name)] = keywords[name]
-        types = {signature.input_type(at): x.dtype for at, x in placed.items() if isinstance(x, Value)}
-        last = max((position for position, operand in placed.items() if operand is not None), default=-1)
-        given = [placed.get(at) for at in range(last + 1)]
+        given, attributes = signature.arranged(operands, keywords)
+        types = {signature.input_type(at): x.dtype for at, x in enumerate(given) if isinstance(x, Value)}
         if signature.data in types and types[signature.data] not in signature.runnable:
             return self._in_carrier(signature, count, given, attributes, types)
         inputs = [self._operand(operand, signature, at, types) for at, operand in enumerate(given)]

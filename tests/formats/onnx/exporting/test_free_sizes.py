@@ -92,3 +92,10 @@ def test_an_empty_result_can_be_reshaped():
     rows = F.bool_gather(x, F.sum(x, 1) > 0)
     y = rows.reshape((2, rows.shape[0], FREE["W"]))
     assert result(exported(x, y), -np.ones((2, 6))).shape == (2, 0, 3)
+
+
+def test_sizes_keep_the_names_that_the_source_gave_them():
+    x, names = Variable((BATCH, FREE["L"])), {BATCH: "N", FREE["L"]: "past + 1"}
+    model = checked(Program({"x": x}, {"y": x.reshape((-1,))}, size_names=names))
+    assert dimensions(model.graph.input[0]) == ["N", "past + 1"]
+    assert dimensions(model.graph.output[0]) == ["N*(past + 1)"]

@@ -10,7 +10,6 @@ import numpy as np
 
 from netfmt.errors import UnsupportedError, option
 from netfmt.formats.onnx.exporting.patterns import as_clip, as_hard_sigmoid, hard_sigmoid_of, without_expansion
-from netfmt.formats.onnx.exporting.signatures import is_exact_cast
 from netfmt.formats.onnx.exporting.steps import flat, rounded_away, widened
 from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxWriter, Value, exports
 from netfmt.graph.build.constants import known_values
@@ -140,7 +139,7 @@ def clip(op: OnnxWriter, x: Value, *, low: float, high: float) -> Value:
         if (low, high) == (0, 1) and (y := hard_sigmoid_of(x)):
             return y
         return op.Relu(x) if (low, high) == (0, math.inf) else op.Clip(x, low, high)
-    least, most = (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max) if is_integer(x.dtype) else (0, 1)
+    least, most = (np.iinfo(x.dtype.name).min, np.iinfo(x.dtype.name).max) if is_integer(x.dtype) else (0, 1)
     low, high = (int(min(max(bound, least), most)) for bound in (low, high))
     return op.Clip(x, low, high) if op.opset >= 12 else op.extreme("Min", op.extreme("Max", x, low), high)
 
@@ -210,8 +209,7 @@ def bit_shift(op: OnnxWriter, x: Value, shift: Value, *, direction: str) -> Valu
 
 @exports("Cast")
 def cast(op: OnnxWriter, x: Value, *, dtype: DType, lossless: bool) -> Value:
-    rounds = np.can_cast(x.dtype, dtype) and not is_exact_cast(x.dtype, dtype)
-    return x.astype(dtype, lossless and not rounds)
+    return x.astype(dtype, lossless)
 
 
 def _is_native_quantization(call: Call, opset: int) -> bool:
