@@ -6,7 +6,11 @@ with the other unused nodes, unless something else reads it.
 
 import math
 
+import numpy as np
+
+from netfmt.formats.onnx.exporting.steps import repeated
 from netfmt.formats.onnx.exporting.writer import OnnxNode, Value
+from netfmt.graph.dims import Shape
 
 
 def _with_number(x: Value, op_type: str) -> tuple[Value, float] | None:
@@ -54,5 +58,23 @@ def without_expansion(*operands: Value) -> list[Value]:
         if x.node and x.node.type == "Expand" and x.known_shape is not None and (source := x.node.inputs[0]):
             others = (other.known_shape for place, other in enumerate(kept) if place != at)
             if x.known_shape in others:
-                kept[at] = source
+                kept[at] = source if source.number is None else as_operand(source, x)
     return kept
+
+
+def as_operand(number: Value, like: Value) -> Value:
+    """ONNX Runtime broadcasts a scalar one element at a time where the last axis is 1, unless the ranks agree."""
+    return number.reshape((1,) * like.ndim) if like.shape[-1:] == (1,) else number
+
+
+def as_repeated_pixels(x: Value, shape: Shape) -> Value | None:
+    """`x` in a new `shape`, where it is images with each row or column copied along an axis of its own."""
+    if not (x.node and x.node.type == "Expand" and (x.ndim, len(shape), x.dtype) == (5, 4, np.float32)):
+        return None
+    source = x.node.inputs[0]
+    for axis in 2, 3:
+        before, (size, copies), after = x.shape[:axis], x.shape[axis : axis + 2], x.shape[axis + 2 :]
+        is_merged = isinstance(copies, int) and copies > 0 and shape == (*before, size * copies, *after)
+        if is_merged and source and source.known_shape == (*before, size, 1, *after):
+            return repeated(x.op, source.reshape((*before, size, *after)), [int(copies), *[1] * len(after)])
+    return None

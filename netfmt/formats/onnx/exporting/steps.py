@@ -64,6 +64,13 @@ def stacked(op: OnnxWriter, values: Iterable[Value], axis: int) -> Value:
     return op.Concat(*(op.Unsqueeze(value, axes=[axis]) for value in values), axis=axis)
 
 
+def repeated(op: OnnxWriter, x: Value, factors: Sequence[int]) -> Value:
+    """With each element repeated along the last axes."""
+    scales = np.array([1] * (x.ndim - len(factors)) + list(factors), np.float32)
+    roi = None if op.opset >= 13 else np.zeros(0, np.float32)
+    return op.Resize(x, roi, scales, mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+
+
 def rounded_away(op: OnnxWriter, x: Value) -> Value:
     """Halves go away from zero. Adding 0.5 first would itself round, and so be wrong just below a half."""
     whole = op.Floor(abs(x))

@@ -12,7 +12,7 @@ from onnx import helper
 from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.exporting.folding import folded
 from netfmt.formats.onnx.exporting.signatures import ORDERING, SELECTING, Signature, signature_of
-from netfmt.graph.dims import Dim, Shape, Symbolic, depends_on_data, is_fixed, size_of
+from netfmt.graph.dims import Dim, Shape, Symbolic, depends_on_data, is_fixed, size_of, symbols_in
 from netfmt.graph.dtypes import FLOAT32, INT64, DType, is_exact_cast
 from netfmt.graph.free_sizes import RunTimeSizes
 from netfmt.graph.passes.constants import ConstantFolder
@@ -152,6 +152,7 @@ class Subgraph:
 
 # These only move values about, so they can move the `exact` ones behind them too.
 _MOVES = {"Concat", "Expand", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
+_RESHAPES = {"Reshape", "Squeeze", "Unsqueeze"}
 _DEFAULT_DTYPES = {"b": "bool", "i": "int64", "u": "int64", "f": "float32"}
 
 
@@ -317,10 +318,10 @@ class OnnxWriter:
         if isinstance(data, Symbolic):
             return self.reshape(self._size_in_list(data), ()).astype(INT64 if dtype is None else dtype)
         if isinstance(data, tuple | list) and not is_fixed(data):
-            pieces = [self._size_in_list(dim) if isinstance(dim, Symbolic) else [dim] for dim in data]
-            sizes = self.Concat(*pieces, axis=0) if len(pieces) > 1 else pieces[0]
-            assert isinstance(sizes, Value)
-            return sizes.astype(INT64 if dtype is None else dtype)
+            pieces = tuple(self._size_in_list(x) if isinstance(x, Symbolic) else self.constant([x]) for x in data)
+            if pieces not in self._shared:
+                self._shared[pieces] = self.Concat(*pieces, axis=0) if len(pieces) > 1 else pieces[0]
+            return self._shared[pieces].astype(INT64 if dtype is None else dtype)
         array = np.asarray(data)
         kind = array.dtype.kind if array.size or isinstance(data, np.ndarray) else "i"  # [] is a scalar's shape
         with np.errstate(over="ignore"):
@@ -345,11 +346,11 @@ class OnnxWriter:
         return sizes
 
     def _size_in_list(self, dim: Symbolic) -> Value:
-        """From an operand that has the size, or else from the inputs' sizes.
+        """A derived size comes from an operand that has it, or else by arithmetic on the inputs' sizes.
 
         To read it from any other value would give that one a second reader, which keeps a runtime from fusing it.
         """
-        if not any(dim in shape for _, shape in self._size_sources[:1]):
+        if symbols_in([dim]) != (dim,):
             for x in self.operands:
                 if x and x.known_shape and dim in x.known_shape:
                     return self._axis_size(x, x.known_shape.index(dim))
@@ -397,7 +398,7 @@ class OnnxWriter:
         shape, source = tuple(shape), x.known_shape
         if shape == source:
             return x
-        if x.node and x.node.type == "Reshape" and (earlier := x.node.inputs[0]) and earlier.known_shape is not None:
+        if x.node and x.node.type in _RESHAPES and (earlier := x.node.inputs[0]) and earlier.known_shape is not None:
             is_plain = earlier.known_shape == shape or is_fixed(_reshape_target(earlier.known_shape, shape))
             if is_plain and not depends_on_data(*shape):
                 return self.reshape(earlier, shape)

@@ -134,6 +134,23 @@ def test_quantization_for_each_channel(dtype, opset):
     np.testing.assert_allclose(result(model, values), (levels - zero) * scale, rtol=1e-6)
 
 
+@pytest.mark.parametrize("axis", [2, 3])
+def test_repeated_pixels_are_a_resize(axis):
+    x = Variable((-1, 2, HEIGHT, WIDTH))
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    copies = F.broadcast(x.reshape((*before, size, 1, *after)), (*before, size, 3, *after))
+    model = exported(x, copies.reshape((*before, 3 * size, *after)))
+    assert operators(model) == ["Resize"]
+    np.testing.assert_array_equal(result(model, random(2, 2, 4, 5)), random(2, 2, 4, 5).repeat(3, axis))
+
+
+def test_rows_are_gathered_whole():
+    x, picks = Variable((2, 4, 3)), np.array([[3, 0], [1, 1]])
+    model = exported(x, F.gather(x, parameter(picks), 1, batch_dims=1))
+    assert operators(model) == ["GatherND"]
+    np.testing.assert_array_equal(result(model, random(2, 4, 3)), random(2, 4, 3)[[[0], [1]], picks])
+
+
 def test_suppression():
     x = Variable((1, 1, 3))
     boxes = parameter(np.float32([[[0, 0, 2, 2], [0, 0, 2, 1.9], [5, 5, 6, 6]]]))

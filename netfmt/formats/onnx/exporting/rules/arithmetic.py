@@ -4,12 +4,17 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from netfmt.errors import UnsupportedError, option
-from netfmt.formats.onnx.exporting.patterns import as_clip, as_hard_sigmoid, hard_sigmoid_of, without_expansion
+from netfmt.formats.onnx.exporting.patterns import (
+    as_clip,
+    as_hard_sigmoid,
+    as_operand,
+    hard_sigmoid_of,
+    without_expansion,
+)
 from netfmt.formats.onnx.exporting.steps import flat, rounded_away, widened
 from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxWriter, Value, exports
 from netfmt.graph.build.constants import known_values
@@ -30,39 +35,35 @@ _DIRECT = {name: name for name in _SAME_NAME.split()} | {
 }
 
 
-def _truth(x: Any) -> Any:
-    return x.astype(bool) if isinstance(x, Value) else bool(x)
-
-
 def _power(x: Value, y: Value) -> Value:
     if x.op.opset < 12 and is_integer(x.dtype):
         raise UnsupportedError(f"ONNX has powers of integers from opset 12, so give that or a later {option('opset')}")
     return x.op.Pow(x, y)
 
 
-def _number(x: Value, y: Any) -> float | None:
+def _number(x: Value, y: Value) -> float | None:
     """`y` as a number, if it is one that leaves the shape of `x` as it is."""
-    return y if not isinstance(y, Value) else y.number if x.known_shape == x.op.result_shape else None
+    return y.number if x.known_shape == x.op.result_shape else None
 
 
-def _bounded(op_type: str, x: Value, bound: Any) -> Value:
+def _bounded(op_type: str, x: Value, bound: Value) -> Value:
     if found := as_clip(op_type, x, _number(x, bound)):
         return clip(x.op, found[0], low=found[1], high=found[2])
     return x.op.extreme(op_type, x, bound)
 
 
-def _product(x: Value, y: Any) -> Value:
+def _product(x: Value, y: Value) -> Value:
     number = _number(x, y)
     return (as_hard_sigmoid(x, number) if number else None) or x * y
 
 
-def _quotient(x: Value, y: Any) -> Value:
+def _quotient(x: Value, y: Value) -> Value:
     number = _number(x, y)
     return (as_hard_sigmoid(x, 1 / number) if number else None) or x / y
 
 
 # Each has a form for two variables, and one for a variable and a number.
-_BINARY: dict[tuple[str, str], Callable[[Value, Any], Value]] = {
+_BINARY: dict[tuple[str, str], Callable[[Value, Value], Value]] = {
     ("Add2", "AddScalar"): operator.add,
     ("Mul2", "MulScalar"): _product,
     ("Sub2", ""): operator.sub,
@@ -79,9 +80,9 @@ _BINARY: dict[tuple[str, str], Callable[[Value, Any], Value]] = {
     ("GreaterEqual", "GreaterEqualScalar"): operator.ge,
     ("Less", "LessScalar"): operator.lt,
     ("LessEqual", "LessEqualScalar"): operator.le,
-    ("LogicalAnd", "LogicalAndScalar"): lambda x, y: _truth(x) & _truth(y),
-    ("LogicalOr", "LogicalOrScalar"): lambda x, y: _truth(x) | _truth(y),
-    ("LogicalXor", "LogicalXorScalar"): lambda x, y: x.op.Xor(_truth(x), _truth(y)),
+    ("LogicalAnd", "LogicalAndScalar"): lambda x, y: x.astype(bool) & y.astype(bool),
+    ("LogicalOr", "LogicalOrScalar"): lambda x, y: x.astype(bool) | y.astype(bool),
+    ("LogicalXor", "LogicalXorScalar"): lambda x, y: x.op.Xor(x.astype(bool), y.astype(bool)),
 }
 
 
@@ -89,9 +90,9 @@ def _add_direct(function_type: str, op_type: str) -> None:
     exports(function_type)(lambda op, *inputs: op.several(op_type, 1, *inputs))
 
 
-def _add_binary(with_variable: str, with_number: str, combine: Callable[[Value, Any], Value]) -> None:
+def _add_binary(with_variable: str, with_number: str, combine: Callable[[Value, Value], Value]) -> None:
     exports(*with_variable.split())(lambda op, x, y: combine(*without_expansion(x, y)))
-    exports(*with_number.split())(lambda op, x, *, val: combine(x, val))
+    exports(*with_number.split())(lambda op, x, *, val: combine(x, as_operand(op.constant(val, x.dtype), x)))
 
 
 for _pair in _DIRECT.items():

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from netfmt.formats.onnx.exporting.patterns import as_repeated_pixels
 from netfmt.formats.onnx.exporting.steps import END, filled, positions, stacked
 from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
 from netfmt.graph.dims import OPEN, Dim, Shape, is_fixed, require_fixed
@@ -34,7 +35,7 @@ def range_(op: OnnxWriter, *, count: Dim, dtype: DType) -> Value:
 
 @exports("Reshape")
 def reshape(op: OnnxWriter, x: Value, *, shape: Shape) -> Value:
-    return x.reshape(shape)
+    return as_repeated_pixels(x, shape) or x.reshape(shape)
 
 
 @exports("Transpose")

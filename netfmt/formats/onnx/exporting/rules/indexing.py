@@ -31,6 +31,8 @@ def gather(op: OnnxWriter, x: Value, indices: Value, *, axis: int, batch_dims: i
     indices = as_indices(indices)
     if not batch_dims:
         return op.Gather(x, indices, axis=axis)
+    if axis == batch_dims < min(x.ndim - 1, indices.ndim) and op.opset >= 12:  # whole rows, which this copies at once
+        return op.GatherND(x, op.Unsqueeze(indices.astype(np.int64), axes=[indices.ndim]), batch_dims=batch_dims)
     picks = size_of(indices.shape[batch_dims:])
     spread = (*x.shape[:batch_dims], *[1] * (axis - batch_dims), *along(axis, x.ndim, picks))
     everywhere = op.Expand(indices.reshape(spread), (*x.shape[:axis], picks, *x.shape[axis + 1 :]))

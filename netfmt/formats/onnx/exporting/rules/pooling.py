@@ -7,7 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from netfmt.errors import UnsupportedError
-from netfmt.formats.onnx.exporting.steps import filled, flat, merged, widened, window_attributes, windows_fit_onnx
+from netfmt.formats.onnx.exporting.steps import (
+    filled,
+    flat,
+    merged,
+    repeated,
+    widened,
+    window_attributes,
+    windows_fit_onnx,
+)
 from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxNode, OnnxWriter, Value, exports
 from netfmt.graph.dims import Dim, always_at_least, size_of
 from netfmt.graph.operators import Window
@@ -114,9 +122,7 @@ def unpooling(op: OnnxWriter, x: Value, *, kernel: Sizes) -> Value:
         for axis, factor in enumerate(kernel, x.ndim - len(kernel)):
             x = op.Gather(x, op.Range(0, op.result_shape[axis], 1) / factor, axis=axis)
         return x
-    scales = np.array([1] * (x.ndim - len(kernel)) + list(kernel), np.float32)
-    roi = None if op.opset >= 13 else np.zeros(0, np.float32)
-    return op.Resize(x, roi, scales, mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+    return repeated(op, x, kernel)
 
 
 @exports("MaxPoolingBackward", limit="needs opset 16, and padding narrower than the kernel")
