@@ -12,7 +12,6 @@ from netfmt.graph.dtypes import type_names
 from netfmt.graph.program import Program
 from netfmt.graph.variable import Variable, apply, placeholder
 from netfmt.runtime import Session
-from tests.formats.onnx.exporting.test_rules import INEXPRESSIBLE
 from tests.support.function_cases.table import CASES, differences
 from tests.support.onnx_running import checked, dimensions, exported, operators, random, result
 
@@ -42,7 +41,7 @@ def program_at(case, sizes):
 
 @pytest.mark.parametrize(
     "case",
-    [case for case in CASES if case.type not in INEXPRESSIBLE and re.search(r"\b[HWL]\b", case.source)],
+    [case for case in CASES if re.search(r"\b[HWL]\b", case.source)],
     ids=lambda case: case.id,
 )
 def test_every_rule_follows_free_sizes(case):

@@ -18,13 +18,12 @@ from tests.support.onnx_running import checked, dimensions, exported, operators,
 
 pytestmark = pytest.mark.filterwarnings("ignore::netfmt.NetfmtWarning")
 
-INEXPRESSIBLE = {"RandBeta", "RandGamma"}
 FIRST_OPSETS = {"Einsum": 12, "MaxPoolingBackward": 16, "RoiAlign": 16, "ScatterAdd": 16}
 NEWEST_IN_EVERY_RUNTIME = 21
 OTHER_BATCH = 3
 NEED_A_FIXED_BATCH = {"Prune.0", "Prune.2"}
 
-each_case = pytest.mark.parametrize("case", [c for c in CASES if c.type not in INEXPRESSIBLE], ids=lambda c: c.id)
+each_case = pytest.mark.parametrize("case", CASES, ids=lambda c: c.id)
 
 
 def first_opset(case):
@@ -44,7 +43,7 @@ def assert_as_in_nnabla(case, model, inputs):
 
 
 def test_every_function_has_a_rule_or_a_decomposition():
-    assert set(function_types()) - RULES.keys() - DECOMPOSITIONS.keys() == INEXPRESSIBLE
+    assert not set(function_types()) - RULES.keys() - DECOMPOSITIONS.keys()
 
 
 @each_case

@@ -10,11 +10,10 @@ from netfmt.graph.operators import Window
 from netfmt.graph.program import Program, swap, with_parameters
 from netfmt.graph.variable import cast, parameter, placeholder
 from netfmt.runtime import Session
-from tests.formats.onnx.exporting.test_rules import INEXPRESSIBLE
 from tests.support.function_cases.table import CASES, differences
 from tests.support.onnx_running import checked, exported, operators, random, result, weight
 
-FIRST_CASES = [case for case in CASES if case.id.endswith(".0") and case.type not in INEXPRESSIBLE]
+FIRST_CASES = [case for case in CASES if case.id.endswith(".0")]
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 
 
