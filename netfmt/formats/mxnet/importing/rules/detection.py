@@ -28,7 +28,7 @@ from netfmt.graph.build.layout import (
 from netfmt.graph.build.ranking import argmax, largest, top_k
 from netfmt.graph.dims import Dim, minimum, size_of
 from netfmt.graph.dtypes import FLOAT32
-from netfmt.graph.shapes.checks import agree, at_least, entries, expect, least_rank, rank
+from netfmt.graph.shapes.checks import agree, at_least, at_most, entries, expect, least_rank, rank
 from netfmt.graph.variable import Variable, cast
 
 _FORMATS = ("corner", "center")
@@ -72,24 +72,36 @@ def _rows_at(rows: Variable, order: Variable) -> Variable:
     return F.gather(rows, order, 1, batch_dims=1)
 
 
+def _column(rows: Variable, index: int) -> Variable:
+    """As a strided slice, which ONNX Runtime copies several times faster than a slice of one value from each row."""
+    batch, count, width = rows.shape
+    at_most("the index of a column", index, width - 1)
+    return reshape(slice_axis(reshape(rows, (batch, count * width)), 1, index, None, int(width)), (batch, count))
+
+
+def _marked_below_zero(marks: Variable) -> Variable:
+    """Each place in the lines of 0 and 1, less their length where it has a 1."""
+    return subtract(positions(marks.shape[1]), multiply(marks, size_as_value(marks.shape[1])))
+
+
 def _marked_first(marks: Variable) -> Variable:
     """For each line of 0 and 1, the places of the ones and then those of the zeros."""
-    count = marks.shape[1]
-    order: Variable = F.sort(subtract(positions(count), multiply(marks, size_as_value(count))), only_index=True)
+    order: Variable = F.sort(_marked_below_zero(marks), only_index=True)
     return order
 
 
-def _best(scores: Variable, is_valid: Variable, count: Dim) -> tuple[Variable, Variable, Variable]:
-    """The `count` highest valid scores of each image, their places, and 0 where it has no more."""
+def _best(scores: Variable, is_valid: Variable, count: Dim) -> tuple[Variable, Variable]:
+    """The places of the `count` highest valid scores of each image, and a mask that is 0 where it has no more."""
     best, order = top_k(where(is_valid, scores, -math.inf), count, 1)
-    return best, order, best > -math.inf
+    return order, best > -math.inf
 
 
-def _grid(height: Dim, width: Dim, steps: Sequence[Variable], offsets: Sequence[float]) -> Variable:
-    """(pixels, 1, 4): the place of each pixel as (x, y, x, y). `steps` and `offsets` are for y and then x."""
-    y, x = (multiply(positions(n) + offset, step) for n, step, offset in zip((height, width), steps, offsets))
-    places = multiply(along(y, 0, 3), constant([0, 1, 0, 1])) + multiply(along(x, 1, 3), constant([1, 0, 1, 0]))
-    return reshape(places, (height * width, 1, 4))
+def _at_each_pixel(boxes: Variable, ys: Variable, xs: Variable) -> Variable:
+    """(1, pixels * boxes, 4): the boxes moved to each pixel. It works on whole lines, as short ones broadcast slowly."""
+    line = add(multiply(along(xs, 0, 3), constant([1, 0, 1, 0])), boxes)
+    is_y = expand(constant([0, 1, 0, 1]), line.shape)
+    moved = along(ys, 0, 2) * along(is_y, 1, 2) + along(line, 1, 2)
+    return reshape(moved, (1, ys.size * xs.size * boxes.shape[0], 4))
 
 
 @imports("_contrib_MultiBoxPrior")
@@ -110,8 +122,8 @@ def multibox_prior(
     across = constant([np.array([-1, 0, 1, 0]) * size * root / 2 for size, root in pairs])
     down = constant([np.array([0, -1, 0, 1]) * size / root / 2 for size, root in pairs])
     strides = [constant(step) for step in steps] if min(steps) > 0 else [1 / height, 1 / width]
-    boxes = add(_grid(x.shape[2], x.shape[3], strides, offsets), multiply(across, divide(height, width)) + down)
-    boxes = reshape(boxes, (1, size_of(boxes.shape[:2]), 4))
+    ys, xs = (multiply(positions(size) + offset, step) for size, offset, step in zip(x.shape[2:], offsets, strides))
+    boxes = _at_each_pixel(multiply(across, divide(height, width)) + down, ys, xs)
     return cast(_clipped_to_image(boxes) if clip else boxes, x.dtype)
 
 
@@ -184,12 +196,12 @@ def box_nms(
         raise UnsupportedError(f"overlap_thresh={overlap_thresh} would suppress boxes that do not even touch")
     total, columns = x.shape[-2:]
     rows = cast(reshape(x, (size_of(x.shape[:-2]), total, columns)), FLOAT32)
-    scores = rows[..., score_index]
+    scores = _column(rows, score_index)
     is_valid = scores > valid_thresh
     if id_index >= 0:
-        is_valid *= F.not_equal_scalar(rows[..., id_index], background_id)
+        is_valid *= F.not_equal_scalar(_column(rows, id_index), background_id)
     count = minimum(topk, total) if topk > 0 else total
-    _, order, alive = _best(scores, is_valid, count)
+    order, alive = _best(scores, is_valid, count)
     best = _rows_at(rows, order)
     before, boxes, after = split(best, 2, [coord_start, 4, columns - coord_start - 4])
     classes = truncate(best[..., id_index]) if id_index >= 0 and not force_suppress else None
@@ -231,23 +243,24 @@ def multibox_detection(
     boxes = _clipped_to_image(boxes) if clip else boxes
     scores = largest(probabilities, [1], keepdims=False)
     is_valid = scores >= threshold if threshold > -1 else scores > -1
-    rows = where(unsqueeze(is_valid, [2]), concatenate([unsqueeze(scores, [2]), boxes], 2), -1)
+    rows = concatenate([full((batch, total, 1), -1), unsqueeze(scores, [2]), boxes], 2)
     suppresses = 0 < nms_threshold <= 1
     count = minimum(nms_topk, total) if suppresses and nms_topk > 0 else total
     if suppresses:
-        _, order, kept = _best(scores, is_valid, count)
+        order, alive = _best(scores, is_valid, count)
     else:
         order = _marked_first(is_valid)
-        kept = take_along(is_valid, order, 1)
-    best = _rows_at(rows, order)
+        alive = take_along(is_valid, order, 1)
+    best = where(unsqueeze(alive, [2]), _rows_at(rows, order)[..., 1:], -1)
     classes = cast(argmax(F.gather(probabilities, order, 2, batch_dims=1), 1, False), FLOAT32, lossless=True)
     if suppresses:  # an overlap that equals the threshold is too much here
         just_below = float(np.nextafter(np.float32(nms_threshold), np.float32(0)))
-        kept = survivors(best[..., 1:], kept, None if force_suppress else classes, just_below)
-    result = concatenate([unsqueeze(where(kept, classes, -1), [2]), best], 2)
-    if count != total:  # what the sort leaves of the valid rows, in the order of the anchors
-        left_over = _rows_at(rows, slice_axis(_marked_first(is_valid), 1, count, None))
-        result = concatenate([result, pad(left_over, [(1, 0)], value=-1)], 1)
+        alive = survivors(best[..., 1:], alive, None if force_suppress else classes, just_below)
+    result = concatenate([unsqueeze(where(alive, classes, -1), [2]), best], 2)
+    if count != total:  # the valid rows that the sorted ones did not overwrite, and then the row of padding
+        places = add(F.minimum_scalar(F.sort(_marked_below_zero(is_valid)), 0), size_as_value(total))
+        left_over = _rows_at(concatenate([rows, full((batch, 1, 6), -1)], 1), slice_axis(places, 1, count, None))
+        result = concatenate([result, left_over], 1)
     return cast(reshape(result, (batch, total, 6)), dtype)
 
 
@@ -287,8 +300,8 @@ def proposal(
     expect((batch, 4 * kinds, height, width), deltas=deltas.shape)
     expect((batch, 3), im_info=image_info.shape)
     total = height * width * kinds
-    grid = _grid(height, width, [constant(feature_stride)] * 2, (0, 0))
-    anchors = reshape(add(grid, _base_anchors(feature_stride, scales, ratios)), (1, total, 4))
+    ys, xs = positions(height) * feature_stride, positions(width) * feature_stride
+    anchors = _at_each_pixel(_base_anchors(feature_stride, scales, ratios), ys, xs)
     deltas = reshape(move_axis(deltas, 1, -1), (batch, total, 4))
     if iou_loss:
         low, high = _halves(anchors + deltas)
