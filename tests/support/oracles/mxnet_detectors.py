@@ -80,6 +80,9 @@ def suppression():
     case("box_nms", [C.box_nms(a, **variant) for variant in variants], [[-1, "boxes", 6]], runs)
     heads = [C.box_nms(a, id_index=0, topk=8), C.box_nms(a.reshape((-1, 6)), topk=20)]
     case("box_nms_ranks", heads, [[-1, 3, 10, 6]], [[detections(2, 3, 10)], [detections(1, 3, 10)]])
+    cut, shown = C.box_nms(a, id_index=0), C.box_nms(a, overlap_thresh=0.4)
+    heads = [cut.slice_axis(1, 0, 2), cut.slice_axis(-2, 1, 5), shown.slice_axis(1, 0, 1), shown]
+    case("box_nms_cut", heads, [[-1, "boxes", 6]], [[detections(2, 40)], [detections(1, 900)]])
 
     def predictions(batch, count):
         deltas = normal(batch, count, 4) * (random.rand(batch, count, 1) < 0.5)

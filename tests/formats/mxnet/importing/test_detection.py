@@ -1,6 +1,7 @@
 """Boxes, suppression, regions and deformable convolution give what real MXNet gives, padding and all."""
 
 import numpy as np
+import onnx
 import pytest
 
 import netfmt
@@ -9,8 +10,8 @@ from tests.support.mxnet_graphs import Graph, op, x
 from tests.support.recorded_runs import assert_close, in_framework, operators_used, record, rules_of
 
 NAMES = """
-    box_nms box_nms_ranks multibox_detection proposal multi_proposal prior0 prior1 box_iou box_decode box_encode
-    roi_pooling roi_align roi_align_of_a_level psroi_pooling deformable_psroi_pooling deformable0 deformable1
+    box_nms box_nms_ranks box_nms_cut multibox_detection proposal multi_proposal prior0 prior1 box_iou box_decode
+    box_encode roi_pooling roi_align roi_align_of_a_level psroi_pooling deformable_psroi_pooling deformable0 deformable1
 """.split()  # noqa: SIM905
 
 
@@ -45,6 +46,12 @@ def test_matches_mxnet_in_a_target_with_no_suppression(cases, framework, request
 )
 def test_onnx_gets_its_own_operators(cases, name, operator, tmp_path):
     assert operator in {node.op_type for node in cases[name].as_onnx(tmp_path).graph.node}
+
+
+def test_suppression_stops_at_the_last_row_that_is_read(cases, tmp_path):
+    graph = cases["box_nms_cut"].as_onnx(tmp_path).graph
+    stored = {tensor.name: onnx.numpy_helper.to_array(tensor).tolist() for tensor in graph.initializer}
+    assert [stored.get(node.input[2]) for node in graph.node if node.op_type == "NonMaxSuppression"] == [[5], None]
 
 
 def test_too_many_boxes_for_nnabla_are_refused(tmp_path):

@@ -9,6 +9,7 @@ from netfmt import functions as F
 from netfmt.errors import ShapeError, UnsupportedError
 from netfmt.formats.mxnet.attributes import Floats
 from netfmt.formats.mxnet.importing.book import imports, one_of
+from netfmt.formats.mxnet.symbol import Node
 from netfmt.graph.build.arithmetic import add, clip, divide, less, multiply, subtract, truncate, where
 from netfmt.graph.build.constants import constant, full, positions, size_as_value
 from netfmt.graph.build.detection import shared_and_union, survivors
@@ -97,7 +98,7 @@ def _best(scores: Variable, is_valid: Variable, count: Dim) -> tuple[Variable, V
 
 
 def _at_each_pixel(boxes: Variable, ys: Variable, xs: Variable) -> Variable:
-    """(1, pixels * boxes, 4): the boxes moved to each pixel. It works on whole lines, as short ones broadcast slowly."""
+    """(1, pixels * boxes, 4): the boxes moved to each pixel, by whole lines, as short ones broadcast slowly."""
     line = add(multiply(along(xs, 0, 3), constant([1, 0, 1, 0])), boxes)
     is_y = expand(constant([0, 1, 0, 1]), line.shape)
     moved = along(ys, 0, 2) * along(is_y, 1, 2) + along(line, 1, 2)
@@ -185,6 +186,7 @@ def box_nms(
     force_suppress: bool = False,
     in_format: str = "corner",
     out_format: str = "corner",
+    readers: Sequence[Node] | None = None,
 ) -> Variable:
     one_of("in_format", in_format, *_FORMATS)
     one_of("out_format", out_format, *_FORMATS)
@@ -205,12 +207,21 @@ def box_nms(
     best = _rows_at(rows, order)
     before, boxes, after = split(best, 2, [coord_start, 4, columns - coord_start - 4])
     classes = truncate(best[..., id_index]) if id_index >= 0 and not force_suppress else None
-    kept = survivors(_corners(boxes, in_format), alive, classes, overlap_thresh)
+    kept = survivors(_corners(boxes, in_format), alive, classes, overlap_thresh, _rows_read(readers, x.ndim))
     if in_format != out_format:  # MXNet takes any box whose first number is negative for padding
         changed = _corners(boxes, in_format) if in_format == "center" else concatenate(_centres_and_sizes(boxes), 2)
         best = concatenate([before, where(boxes[..., :1] < 0, boxes, changed), after], 2)
     packed = _rows_at(where(unsqueeze(kept, [2]), best, -1), _marked_first(kept))
     return cast(reshape(_padded(packed, total), x.shape), x.dtype)
+
+
+def _rows_read(readers: Sequence[Node] | None, ndim: int) -> int | None:
+    """How many of the first rows matter, if the result is only cut to those. Suppression may then stop early."""
+    ends = [
+        node.get("end", int | None) if node.op == "slice_axis" and node.get("axis", int) in (-2, ndim - 2) else None
+        for node in readers or ()
+    ]
+    return max(ends) if ends and all(end is not None and end > 0 for end in ends) else None
 
 
 def _padded(rows: Variable, total: Dim) -> Variable:
