@@ -51,6 +51,12 @@ def budget() -> Iterator[None]:
         _spent.reset(token)
 
 
+def spend_on_inflation(what: str, inflated: int, stored: int) -> None:
+    """Announce tensors that will be larger than their file. Only what no real ratio explains comes off the budget."""
+    check_inflation(what, inflated, stored)
+    spend(f"inflating {what}", bytes=max(inflated - stored * INFLATION_RATIO, 0))
+
+
 def spend(what: str, **amounts: int) -> None:
     """Announce `nodes`, `bytes` or `operations` before the work is done. `what` reads like 'unrolling Loop "a"'."""
     spent = _spent.get()

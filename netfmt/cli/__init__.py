@@ -6,6 +6,7 @@ It imports nothing heavy until `execute`.
 
 import argparse
 import importlib
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -30,6 +31,9 @@ INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
+    for name in ("stdout", "stderr"):
+        if getattr(getattr(sys, name), "closed", True):  # It is None if the command was started with >&-.
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115 - it stays open as long as the process
     token = on_command_line.set(True)
     try:
         with warnings.catch_warnings():

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import IO, Any
 
@@ -13,11 +14,12 @@ from netfmt.io.files import CHUNK_BYTES, Source
 from netfmt.model.tensors import Array, LazyTensor, Tensor, WidenedTensor, array_of
 
 ALIGNMENT = 64
+_SMALL_BYTES = 16 << 10
 STORED_DTYPES = [
     np.dtype(f"<{code}") for code in ("b1", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8")
 ]
 
-_PLAIN_DTYPES = {*STORED_DTYPES, *(dtype.newbyteorder(">") for dtype in STORED_DTYPES)}
+_PLAIN_DTYPES = {dtype.newbyteorder(order) for dtype in STORED_DTYPES for order in "<>"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 # A file is written as a list of these, so that its size is known before any tensor is read.
@@ -41,7 +43,11 @@ def require_storable(tensors: Sequence[tuple[str, Tensor]]) -> None:
 
 
 def stored_dtype(tensor: Tensor) -> np.dtype[Any]:
-    return tensor.dtype.newbyteorder("<")
+    return tensor.dtype if _is_little_endian(tensor.dtype) else tensor.dtype.newbyteorder("<")
+
+
+def _is_little_endian(dtype: np.dtype[Any]) -> bool:
+    return dtype.isnative == (sys.byteorder == "little")
 
 
 def total_size(pieces: Iterable[Piece]) -> int:
@@ -52,6 +58,8 @@ def bytes_of(piece: Piece) -> bytes | memoryview:
     """A tensor's values, little-endian and in C order."""
     if isinstance(piece, bytes):
         return piece
+    if isinstance(piece, np.ndarray) and piece.nbytes <= _SMALL_BYTES and _is_little_endian(piece.dtype):
+        return piece.tobytes()
     return np.ascontiguousarray(array_of(piece), stored_dtype(piece)).reshape(-1).view(np.uint8).data
 
 
@@ -85,7 +93,7 @@ def read_array(source: Source, offset: int, shape: Sequence[int], dtype: np.dtyp
 class ReadAhead:
     """Reads small tensors. When they are asked for in order, one system call fetches many."""
 
-    SMALL_BYTES = 16 << 10
+    SMALL_BYTES = _SMALL_BYTES
     _BLOCK_BYTES = 256 << 10
 
     def __init__(self, source: Callable[[], Source]) -> None:

@@ -99,7 +99,7 @@ def _float8_values(code: str) -> Array:
         values[byte % 128 == 127] = np.nan
     else:
         values[exponent == 31] = np.where(mantissa[exponent == 31], np.nan, np.inf)
-    return np.where(byte < 128, values, -values).astype(np.float32)
+    return np.asarray(np.where(byte < 128, values, -values), np.float32)
 
 
 def warn_of_widening(name: str, tensors: Mapping[str, Tensor]) -> None:
@@ -122,7 +122,8 @@ def read_shards(index: Source, mmap: bool) -> tuple[dict[str, Tensor], dict[str,
     if index.location is None:
         raise UsageError(f"{index.name}: is an index of other files, so give its path and not a file object")
     tensors: dict[str, Tensor] = {}
-    metadata, shards = {}, []
+    metadata: dict[str, str] = {}
+    shards = []
     for file_name in dict.fromkeys(homes.values()):
         shards.append(shard := Source.open(index.location.with_name(file_name)))
         if not is_safetensors(shard):

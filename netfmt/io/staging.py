@@ -4,14 +4,11 @@ import contextlib
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from netfmt.errors import collecting_warnings, rewording, warn
 from netfmt.io.files import CHUNK_BYTES, replacing_all, scratch_folder
 from netfmt.io.locations import Location, Url, reporting
 from netfmt.io.remote import upload
-
-_Target = TypeVar("_Target", Path, Url, Location)
 
 
 @contextlib.contextmanager
@@ -24,11 +21,11 @@ def staging(target: Location, *, dry_run: bool = False) -> Iterator[Path]:
             yield staged
 
 
-def publish(staged: Sequence[Path], target: _Target) -> list[_Target]:
+def publish(staged: Sequence[Path], target: Location) -> list[Location]:
     """Put the files beside the target, and return their new places. The first refers to the others, so it goes last."""
     published = [target if file.name == target.name else target.with_name(file.name) for file in staged]
-    if urls := [file for file in published if isinstance(file, Url)]:
-        upload(staged[::-1], urls[::-1])
+    if isinstance(target, Url):
+        upload(staged[::-1], [file for file in reversed(published) if isinstance(file, Url)])
         return published
     with replacing_all(published[::-1], durable=True) as copies:
         for file, copy in zip(staged[::-1], copies):

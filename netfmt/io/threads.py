@@ -1,4 +1,4 @@
-"""A second thread for reading and checksums.
+"""A second thread for reading, writing and checksums.
 
 concurrent.futures refuses work once Python is exiting, which is when many programs save their last checkpoint.
 """
@@ -10,7 +10,7 @@ from queue import SimpleQueue
 
 
 class Helper:
-    """Runs tasks that each give a checksum, in order. Leaving its `with` block waits for them all."""
+    """Runs tasks that each give a number, in order. Leaving its `with` block waits for them all."""
 
     def __init__(self) -> None:
         self._tasks: SimpleQueue[Callable[[], int] | None] = SimpleQueue()

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import IO, NamedTuple
 
-from isal.isal_zlib import crc32, crc32_combine
+import numpy as np
+from isal.isal_zlib import crc32
 
 from netfmt import limits
 from netfmt.io.raw import ALIGNMENT, Piece, bytes_of, total_size
@@ -24,7 +25,7 @@ _MADE_ON_UNIX = 3 << 8
 _REGULAR_FILE = 0o100644 << 16
 _PADDING_FIELD = 0xD935
 _CRC_POSITION = 14
-_WORTH_A_THREAD = 1 << 20
+_BUFFER_BYTES = 1 << 20
 
 
 class Written(NamedTuple):
@@ -38,16 +39,59 @@ class Written(NamedTuple):
 @contextlib.contextmanager
 def writing_zip(file: IO[bytes]) -> Iterator["ZipWriter"]:
     """`file` must be empty and seekable."""
-    with Helper() as checksummer:
-        writer = ZipWriter(file, checksummer)
+    with Helper() as helper:
+        writer = ZipWriter(file, helper)
         yield writer
         writer.finish()
 
 
+class _Copier:
+    """Checksums and writes a copy of the data, so that the two agree even if another thread is changing an array.
+
+    One buffer is filled while the helper writes the other.
+    """
+
+    def __init__(self, file: IO[bytes], helper: Helper) -> None:
+        self._file, self._helper = file, helper
+        self._buffer, self._spare = (np.empty(_BUFFER_BYTES, np.uint8).data for _ in range(2))
+        self._filled, self._crc, self._is_writing = 0, 0, False
+
+    def add(self, data: bytes | memoryview) -> int:
+        """Returns the CRC-32 of this data."""
+        crc = 0
+        while len(data) > (room := _BUFFER_BYTES - self._filled):
+            data = memoryview(data)
+            crc, data = self._fill(data[:room], crc), data[room:]
+            self._helper.start(partial(self._file.write, self._full_buffer()))
+            self._is_writing = True
+        return self._fill(data, crc)
+
+    def finish(self) -> int:
+        """Write the rest. Returns the CRC-32 of all that was added since the last call."""
+        self._file.write(self._full_buffer())
+        crc, self._crc = self._crc, 0
+        return crc
+
+    def _fill(self, data: bytes | memoryview, crc: int) -> int:
+        copy = self._buffer[self._filled : self._filled + len(data)]
+        copy[:] = data
+        self._filled += len(data)
+        return crc32(copy, crc)
+
+    def _full_buffer(self) -> memoryview:
+        """What is to be written next, once the write before it has ended."""
+        full = self._buffer[: self._filled]
+        self._crc = crc32(full, self._crc)
+        if self._is_writing:
+            self._helper.result()
+        self._buffer, self._spare, self._filled, self._is_writing = self._spare, self._buffer, 0, False
+        return full
+
+
 class ZipWriter:
-    def __init__(self, file: IO[bytes], checksummer: Helper) -> None:
+    def __init__(self, file: IO[bytes], helper: Helper) -> None:
         self._file = file
-        self._checksummer = checksummer
+        self._copier = _Copier(file, helper)
         self._directory: list[bytes] = []
 
     def add(self, name: str, pieces: Sequence[Piece]) -> Written:
@@ -56,18 +100,8 @@ class ZipWriter:
         encoded, size, start = name.encode(), total_size(pieces), self._file.tell()
         limits.check(f'the length of the member name "{name[:40]}"', len(encoded), 0xFFFF)
         self._file.write(_local_header(encoded, size, start))
-        crc, checksums = 0, []
-        for piece in pieces:
-            data = bytes_of(piece)
-            if len(data) < _WORTH_A_THREAD:
-                checksums.append(crc32(data))
-                crc = crc32(data, crc)
-                self._file.write(data)
-            else:
-                self._checksummer.start(partial(crc32, data))
-                self._file.write(data)
-                checksums.append(self._checksummer.result())
-                crc = crc32_combine(crc, checksums[-1], len(data))
+        checksums = [self._copier.add(bytes_of(piece)) for piece in pieces]
+        crc = self._copier.finish()
         end = self._file.tell()
         self._file.seek(start + _CRC_POSITION)
         self._file.write(struct.pack("<I", crc))
@@ -78,6 +112,7 @@ class ZipWriter:
     def finish(self) -> None:
         start, count = self._file.tell(), len(self._directory)
         size = self._file.write(b"".join(self._directory))
+        limits.check("with names this long, the size of the zip directory", size, limits.ZIP_DIRECTORY_BYTES)
         if start + size >= ZIP64_FROM or count >= _MOST_ENTRIES:
             self._file.write(struct.pack("<4sQHH8x4Q", b"PK\x06\x06", 44, 45, 45, count, count, size, start))
             self._file.write(struct.pack("<4s4xQI", b"PK\x06\x07", start + size, 1))

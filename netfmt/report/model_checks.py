@@ -1,5 +1,6 @@
 """Checks of each network's wiring and weights, and of the executors, optimizers and monitors that use it."""
 
+import contextlib
 import math
 import re
 from collections import Counter
@@ -9,6 +10,7 @@ from typing import Any
 from netfmt.errors import GraphError, LimitError
 from netfmt.graph.catalogue import is_function
 from netfmt.graph.wiring import free_inputs, running_order
+from netfmt.message.dropped_constants import dropped_constants
 from netfmt.message.loops import FlatNetwork, unroll
 from netfmt.message.parameters import stored_name
 from netfmt.model.model import Model
@@ -109,6 +111,25 @@ def check_configs(model: Model) -> Iterator[Finding]:
     for optimizer in proto.optimizer:
         yield from _solver(optimizer)
     yield from _states(model)
+    yield from _unfilled(model)
+
+
+def _unfilled(model: Model) -> Iterator[Finding]:
+    """It is only a warning where no executor or optimizer needs the value, as with the label of an unused loss."""
+    constants = {name: words for name, words in dropped_constants(model).items() if name not in model.parameters}
+    needed: set[str] = set()
+    for network in model.proto.network if constants else ():
+        results = [v for x in model.proto.executor if x.network_name == network.name for v in x.output_variable]
+        losses = [v for x in model.proto.optimizer if x.network_name == network.name for v in x.loss_variable]
+        with contextlib.suppress(GraphError, LimitError):  # It is among the problems.
+            nodes = running_order(unroll(network).nodes, [v.variable_name for v in results + losses], ())
+            needed.update(name for node in nodes for name in node.inputs)
+    for name, words in constants.items():
+        message = (
+            f'nothing fills "{name}" ({words}). If it is a constant from from_numpy_array, nnabla\'s save() '
+            "dropped its values: put them under that name in an .npz, and give that file with the model"
+        )
+        yield Finding("error" if name in needed else "warning", "weights", message, (name,))
 
 
 def _variable_names(network: "pb.Network") -> set[str]:

@@ -40,7 +40,7 @@ def check_storage(source: Source) -> Iterator[Finding]:
 
 
 def _is_mistaken(name: str) -> bool:
-    """nnabla goes by a member's extension alone. Those that mislead it are the ones that netfmt shelters."""
+    """nnabla goes by a member's extension alone. Those that mislead it are the ones that netfmt renames."""
     plain = f"member{posixpath.splitext(name)[1]}"
     return layout.escape_member_name(plain) != plain and (is_junk(name) or not layout.is_model_member(name))
 
@@ -65,9 +65,12 @@ def _hdf5(source: Source) -> Iterator[Finding]:
     with h5py.File(source.stream(), "r") as file:
         for name in content:
             dataset = file[name]
-            unmarked += [name] * ("need_grad" not in dataset.attrs)
-            unnumbered += [name] * ("index" not in dataset.attrs)
-            compressed += [name] * bool(dataset.compression)
+            if "need_grad" not in dataset.attrs:
+                unmarked.append(name)
+            if "index" not in dataset.attrs:
+                unnumbered.append(name)
+            if dataset.compression:
+                compressed.append(name)
     yield from about(unmarked, "error", "nnabla", "nnabla fails on datasets with no need_grad attribute")
     if len(unnumbered) < len(content):
         yield from about(unnumbered, "error", "nnabla", "nnabla fails if only some datasets lack an index")

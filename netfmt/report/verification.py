@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netfmt.errors import FormatError, NetfmtError, collecting_warnings
+from netfmt.errors import FormatError, NetfmtError, ShapeError, collecting_warnings, listed
 from netfmt.formats.nnp.compatibility import incompatibilities
 from netfmt.formats.reading import InputShapes, Plugins, Reading
 from netfmt.formats.registry import NNP
 from netfmt.io.zip_reader import Member, first_name, members_of
+from netfmt.message.dropped_constants import restore_constants
 from netfmt.model.model import Model
 from netfmt.model.tensors import Array, Tensor, array_of
 from netfmt.report.findings import Finding, about
@@ -19,6 +20,7 @@ from netfmt.report.subject import Progress, Reportable, Subject, name_of
 from netfmt.report.values import count_nonfinite, is_real
 
 _LEVELS = ("error", "warning", "note")
+_GZIP = b"\x1f\x8b"
 
 
 @dataclass
@@ -73,9 +75,21 @@ def _check_files(reading: Reading, progress: Progress) -> Iterator[Finding]:
         if damage:
             return
         raise
+    try:
+        restore_constants(subject.model)
+    except ShapeError as error:
+        yield Finding("error", "weights", str(error))
     if reading.format is NNP and not damage:
         for source in reading.sources:
             yield from check_storage(source)
+    if reading.format.name == "nnb":
+        from netfmt.formats.nnb import board_faults
+
+        yield from (Finding(level, "board", message) for level, message in board_faults(reading.sources))
+    # gzip has a checksum, as zip has.
+    if bare := [x.name for x in reading.sources if x not in archives and not x.head().startswith(_GZIP)]:
+        message = f"there is no checksum in {listed(bare)}, so damage that leaves valid values would go unseen"
+        yield Finding("note", "checksum", message)
     yield from _check_model(subject, not (archives or subject.outline.tensors), progress)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 VARINT, FIXED64, SIZED, FIXED32 = 0, 1, 2, 5
+_ONE_BYTE = [bytes((number,)) for number in range(0x80)]
 
 
 class Field(NamedTuple):
@@ -19,7 +20,7 @@ class Field(NamedTuple):
 
 def varint(number: int) -> bytes:
     if 0 <= number < 0x80:
-        return bytes((number,))
+        return _ONE_BYTE[number]
     number &= (1 << 64) - 1
     encoded = bytearray()
     while number >= 0x80:

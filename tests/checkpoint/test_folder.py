@@ -1,6 +1,8 @@
 import itertools
+import json
 import math
 import os
+import shutil
 import signal
 import sys
 
@@ -9,6 +11,7 @@ import pytest
 
 import netfmt
 from netfmt.checkpoint import CheckpointFolder, ModelSaver, SaverCollection
+from tests.support.nnp_samples import DATA, content, full
 
 
 class Agent:
@@ -62,6 +65,49 @@ def test_a_checkpoint_that_lost_a_file_is_passed_over_and_left_alone(tmp_path):
     assert remaining.exists()
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("keep_last", "kept"), [(None, [200, 300, 400, 900, 1000]), (3, [200, 300, 400])])
+def test_a_run_that_went_back_resumes_from_its_new_steps(tmp_path, keep_last, kept):
+    def folder():
+        return CheckpointFolder(tmp_path, keep_last=keep_last)
+
+    for step in (200, 900, 1000):
+        folder().save(step, Agent(step).savers)
+    folder().restore(Agent().savers, step=200)
+    assert folder().latest().step == 1000
+    for step in (300, 400):
+        folder().save(step, Agent(step).savers)
+    agent = Agent()
+    assert (steps(folder()), folder().restore(agent.savers).step, agent.values) == (kept, 400, [400, 400])
+
+
+def test_looking_at_an_old_step_abandons_nothing(tmp_path):
+    folder = CheckpointFolder(tmp_path, keep_last=3)
+    for step in (1, 2, 3):
+        folder.save(step, Agent().savers)
+    folder.restore(Agent().savers, step=1)
+    folder.save(4, Agent().savers)
+    assert steps(folder) == [2, 3, 4]
+
+
+@pytest.mark.parametrize("unreadable", ["run", "run/step-00000001.json"])
+def test_what_cannot_be_read_is_not_taken_for_an_empty_folder(tmp_path, unreadable):
+    (link := tmp_path / unreadable).parent.mkdir(exist_ok=True)
+    link.symlink_to(link)  # Permissions would not stop root.
+    with pytest.raises(netfmt.FileError, match="symbolic links"):
+        CheckpointFolder(tmp_path / "run").latest()
+
+
+def test_the_manifest_of_the_first_release(tmp_path):
+    (tmp_path / "step-00000004-0123abcd").mkdir()
+    shutil.copy(DATA / "format-1.nnp", file := tmp_path / "step-00000004-0123abcd" / "checkpoint.model.nnp")
+    manifest = {"version": 1, "folder": file.parent.name, "files": {file.name: file.stat().st_size}, "metrics": {}}
+    (tmp_path / "step-00000004.json").write_text(json.dumps(manifest))
+    model = netfmt.Model()
+    assert CheckpointFolder(tmp_path).restore(ModelSaver("model", model)).files == [file]
+    assert content(model) == content(full())
+
+
 def test_an_error_in_a_saver_leaves_nothing(tmp_path):
     agent = Agent()
     agent.models[1].parameters["text"] = np.array(["a"])
@@ -94,7 +140,7 @@ def test_a_kill_before_any_file_operation_leaves_the_old_checkpoint_or_the_new(t
         agent = Agent()
         seen.add((folder.restore(agent.savers).step, *agent.values))
         folder.save(3, agent.savers)
-        assert len(list(folder.path.glob("step-*"))) == 2
+        assert len(list(folder.path.iterdir())) == 2
         if not killed:
             break
     assert seen == {(1, 10, 10), (step, 20, 20)}

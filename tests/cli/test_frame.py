@@ -126,3 +126,11 @@ def test_a_closed_pipe_keeps_the_exit_status(cli):
 def test_start_up_imports_little(cli, argv, unwanted):
     done = process("-c", f"import sys, netfmt.cli; netfmt.cli.main({argv}); print(*sys.modules, file=sys.stderr)")
     assert b"netfmt.cli.inspect" in done.stderr and not set(unwanted.split()) & set(done.stderr.decode().split())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell")
+@pytest.mark.parametrize(("name", "closing", "status"), [("lenet.nnp", ">&-", 0), ("absent.nnp", "2>&-", 2)])
+def test_a_closed_stream(lenets, name, closing, status):
+    command = ["sh", "-c", f'"$0" -m netfmt verify "$1" {closing}', sys.executable, lenets / name]
+    done = subprocess.run(command, capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr) == (status, b"", b"")

@@ -58,6 +58,15 @@ def test_unpack_overwrites_nothing_and_leaves_nothing_half_done(cli):
     assert not Path("folder").exists()
 
 
+def test_a_member_may_have_the_name_of_a_folder(cli):
+    members = {"a.d": b"file", "a.d/b.csv": b"inside"}
+    with zipfile.ZipFile("lenet.nnp", "a") as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    assert cli("unpack", "lenet.nnp", "folder").status == cli("pack", "folder", "again.nnp").status == 0
+    assert dict(netfmt.load("again.nnp").members) == members
+
+
 def test_pack_needs_a_folder_with_a_model(cli):
     cli("pack", "lenet.nnp", "out.nnp").assert_refused("not a folder")
     Path("folder").mkdir()

@@ -12,6 +12,7 @@ import uuid
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import netfmt
@@ -186,6 +187,45 @@ def test_a_joined_name_is_not_read_as_a_chain(bucket):
     bucket.put("a::memory", b"content")
     (name,) = files_under(located(bucket.url))
     assert (located(bucket.url) / name).read_bytes() == b"content"
+
+
+@pytest.mark.filterwarnings("ignore::netfmt.NetfmtWarning")
+def test_commands_from_a_bucket_to_a_bucket(bucket, capsys):
+    def at(name):
+        return f"{bucket.url}/{name}"
+
+    def output_of(*argv):
+        assert main([*argv, "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    netfmt.save(at("a-symbol.json"), adder(), epoch=3)
+    bucket.put("x.npz", saved(netfmt.Model(parameters={"x": np.ones((1, 3), "f4")}), ".npz"))
+    output_of("convert", at("a-symbol.json"), at("out/a.onnx"))
+    output_of("merge", at("b-symbol.json"), "--pretrained", at("a-0003.params"), "--inputs", "x")
+    output_of("draw", at("out/a.onnx"), "-o", at("a.dot"))
+    output_of("diff", at("a-symbol.json"), at("b-symbol.json"))
+    output_of("run", at("out/a.onnx"), "-i", at("x.npz"), "-o", at("y.npz"))
+    assert [y.tolist() for y in netfmt.load(at("y.npz")).parameters.values()] == [[[2, 1, 2]]]
+    written = "a-0003.params a-symbol.json a.dot b-0000.params b-symbol.json out/a.onnx x.npz y.npz"
+    assert sorted(bucket.contents()) == written.split()
+
+
+@pytest.mark.parametrize("form", ["{url}/secret.bin", "../secret.bin", "x::{url}/secret.bin"])
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_model_cannot_have_a_url_opened(bucket, tmp_path, form, is_remote):
+    bucket.put("secret.bin", bytes(12))
+    name = form.format(url=bucket.url)
+    proto = onnx.load_from_string(saved(adder(), ".onnx"))
+    onnx.external_data_helper.set_external_data(weight := proto.graph.initializer[0], name)
+    weight.ClearField("raw_data")
+    for file, data in {
+        "a.onnx": proto.SerializeToString(),
+        "a.json": json.dumps({"weight_map": {"w": name}}).encode(),
+    }.items():
+        (tmp_path / file).write_bytes(data)
+        with pytest.raises(netfmt.FormatError):
+            dict(netfmt.load(bucket.put(f"models/{file}", data) if is_remote else tmp_path / file).parameters)
+    assert [method for method, path in bucket.server.requests if "secret" in path] == ["PUT"]
 
 
 def test_unpack_and_pack(bucket, capsys):

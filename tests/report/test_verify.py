@@ -194,3 +194,30 @@ def test_a_mask_of_infinities_is_no_error(values):
     verdict = netfmt.report.verify(netfmt.Model(parameters={"mask": np.array(values, np.float32)}))
     assert verdict.ok
     assert [finding.level for finding in verdict.findings if finding.check == "values"] == ["note"]
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "m-symbol.json", "m.safetensors", "m.h5", "m.protobuf"])
+@pytest.mark.filterwarnings("ignore::netfmt.NetfmtWarning")
+def test_a_format_without_a_checksum_says_so(tmp_path, name):
+    netfmt.save(tmp_path / name, lenet())
+    assert_finds(tmp_path / name, "note", "would go unseen")
+
+
+def test_a_constant_that_nnabla_dropped(nnabla, tmp_path):
+    nnabla.run(
+        """
+        import numpy as np, nnabla as nn
+        from nnabla.utils.save import save
+
+        x = nn.Variable([1, 3])
+        y = x * nn.Variable.from_numpy_array(np.ones((1, 3)))
+        network = {"name": "net", "batch_size": 1, "outputs": {"y": y}, "names": {"x": x}}
+        executor = {"name": "run", "network": "net", "data": ["x"], "output": ["y"]}
+        save("m.nnp", {"networks": [network], "executors": [executor]})
+        """,
+        cwd=tmp_path,
+    )
+    (finding,) = verify(tmp_path / "m.nnp").findings
+    assert finding.level == "error" and "shape (1, 3), read by Mul2" in finding.message
+    np.savez(tmp_path / "constants.npz", **{finding.names[0]: np.ones((1, 3), "f4")})
+    assert found([tmp_path / "m.nnp", tmp_path / "constants.npz"]) == []

@@ -1,5 +1,4 @@
-"""Time netfmt beside its peers, and print the tables of docs/benchmarks.md: `.envs/dev/bin/python
-tools/benchmarks/benchmark.py`.
+"""Time netfmt beside its peers, and print the tables of docs/benchmarks.md: `python -m tools.benchmarks.benchmark`.
 
 It uses the interpreters that tools/test.py sets up, or NNABLA_PYTHON and MXNET_PYTHON, and needs 15 GB of disk.
 """
@@ -42,7 +41,7 @@ class Bench:
         self.rounds = rounds
 
     def sample(self, entry: str) -> Sample:
-        """`entry` is a contender in benchmarks/worker.py, and its workload."""
+        """`entry` is a contender in worker.py, and its workload."""
         contender, workload = entry.split()
         python = PYTHONS.get(contender.partition("_")[0], sys.executable)
         os.sync()  # so that no one pays for another's dirty pages
@@ -70,56 +69,48 @@ def duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
 
 
-def ratio(work: str, ours: Sample, peer_name: str, peer: Sample, goal: float | None = None) -> str:
+def ratio(work: str, ours: Sample, peer_name: str, peer: Sample) -> str:
     share = ours.seconds / peer.seconds
-    figures = f"{duration(ours.seconds)} | {peer_name}, {duration(peer.seconds)} | {share:.3g}"
-    return f"| {work} | {figures} | {'' if goal is None else verdict(share, goal, f'{goal:.3g}')} |"
+    return f"| {work} | {duration(ours.seconds)} | {peer_name}, {duration(peer.seconds)} | {share:.3g} |"
 
 
-def amount(work: str, value: float, unit: str, goal: float) -> str:
-    return f"| {work} | {value:.3g}{unit} | | | {verdict(value, goal, f'{goal:.3g}{unit}')} |"
-
-
-def verdict(value: float, goal: float, text: str) -> str:
-    return f"{text}: {'met' if value <= goal else '**missed**'}"
+def amount(work: str, value: float, unit: str) -> str:
+    return f"| {work} | {value:.3g}{unit} | | |"
 
 
 def large(bench: Bench) -> Iterator[str]:
     savers = ("netfmt_save", "safetensors_save", "plain_save", "netfmt_save_durable", "nnabla_save", "mxnet_save")
     ours, peer, plain, durable, nnabla, mxnet = bench.race(*(f"{name} 1gib" for name in savers))
-    yield ratio("save 1 GiB in 256 tensors", ours, "safetensors", peer, 1.2)
+    yield ratio("save 1 GiB in 256 tensors", ours, "safetensors", peer)
     for name, other in (("a plain write", plain), ("nnabla", nnabla), ("MXNet", mxnet)):
         yield ratio("the same", ours, name, other)
     yield ratio("the same, with `durable=True`", durable, "safetensors", peer)
-    yield amount("extra memory for that save", ours.memory / MIB, " MiB", 64)
+    yield amount("extra memory for that save", ours.memory / MIB, " MiB")
     loaders = ("netfmt_load", "netfmt_load_mmap", "safetensors_load", "mxnet_load")
     ours, mapped, peer, mxnet = bench.race(*(f"{name} 1gib" for name in loaders))
-    yield ratio("load all of it, verified", ours, "safetensors", peer, 0.9)
+    yield ratio("load all of it, verified", ours, "safetensors", peer)
     yield ratio("the same", ours, "MXNet", mxnet)
-    yield ratio("the same, with `mmap=True`", mapped, "safetensors", peer, 0.3)
+    yield ratio("the same, with `mmap=True`", mapped, "safetensors", peer)
     ours, peer = bench.race("netfmt_load 1gib-nnabla", "nnabla_load 1gib-nnabla")
-    yield ratio("the same, written by nnabla", ours, "`nn.load_parameters`", peer, 1 / 5)
+    yield ratio("the same, written by nnabla", ours, "`nn.load_parameters`", peer)
     ours, peer = bench.race("netfmt_one 1gib", "safetensors_one 1gib")
-    yield ratio("open it and read one tensor", ours, "safetensors", peer, 2)
+    yield ratio("open it and read one tensor", ours, "safetensors", peer)
     archive = bench.folder / "1gib.nnp"
-    yield amount("share fetched to inspect it over HTTP", 100 * bytes_fetched(archive) / archive.stat().st_size, "%", 1)
+    yield amount("share fetched to inspect it over HTTP", 100 * bytes_fetched(archive) / archive.stat().st_size, "%")
 
 
 def small(bench: Bench) -> Iterator[str]:
-    for workload, title, goals in (
-        ("100mb", "100 MB in 270 tensors", (2, 1.3)),
-        ("10k", "10,000 small tensors", (None, 1)),
-    ):
-        for verb, goal in zip(("save", "load"), goals):
+    for workload, title in (("100mb", "100 MB in 270 tensors"), ("10k", "10,000 small tensors")):
+        for verb in ("save", "load"):
             ours, peer = bench.race(f"netfmt_{verb} {workload}", f"safetensors_{verb} {workload}")
-            yield ratio(f"{verb} {title}", ours, "safetensors", peer, goal)
+            yield ratio(f"{verb} {title}", ours, "safetensors", peer)
 
 
 def graphs(bench: Bench) -> Iterator[str]:
     netfmt.save(bench.folder / "5000.nnp", netfmt.load(bench.network("chain", "5000-nnabla.nnp", 5000)))
     ours, theirs, peer = bench.race("netfmt_open 5000", "netfmt_open 5000-nnabla", "nnabla_open 5000-nnabla")
-    yield ratio("open a graph of 5,000 functions", ours, "NnpLoader", peer, 1 / 20)
-    yield ratio("the same, written by nnabla", theirs, "NnpLoader", peer, 1 / 3)
+    yield ratio("open a graph of 5,000 functions", ours, "NnpLoader", peer)
+    yield ratio("the same, written by nnabla", theirs, "NnpLoader", peer)
 
     def whole_process(command: tuple[object, ...]) -> Sample:
         start = time.perf_counter()
@@ -129,7 +120,7 @@ def graphs(bench: Bench) -> Iterator[str]:
     netfmt.save(bench.folder / "lenet.nnp", lenet())
     commands = (sys.executable, "-m", "netfmt", "inspect"), (Path(NNABLA).with_name("nnabla_cli"), "dump")
     ours, peer = bench.race(*commands, sample=whole_process)
-    yield ratio("`netfmt inspect` on LeNet, whole process", ours, "`nnabla_cli dump`", peer, 1 / 3)
+    yield ratio("`netfmt inspect` on LeNet, whole process", ours, "`nnabla_cli dump`", peer)
 
 
 def resnet(bench: Bench) -> Iterator[str]:
@@ -139,10 +130,10 @@ def resnet(bench: Bench) -> Iterator[str]:
         "netfmt_export resnet.nnp", "netfmt_export resnet-symbol.json", "converter_export resnet.nnp"
     )
     for source, sample in zip((".nnp", "MXNet"), ours):
-        yield ratio(f"ResNet-50 to ONNX, from {source}", sample, "nnabla-converter", peer, 1 / 2)
-        yield amount("its peak memory beyond the imports", sample.memory / weights, " x the weights", 3)
+        yield ratio(f"ResNet-50 to ONNX, from {source}", sample, "nnabla-converter", peer)
+        yield amount("its peak memory beyond the imports", sample.memory / weights, " x the weights")
     ours_run, peer = bench.race("runtime_run netfmt-resnet.nnp", "runtime_run converter-resnet.nnp")
-    yield ratio("the exported ResNet-50 in ONNX Runtime", ours_run, "nnabla-converter's", peer, 1)
+    yield ratio("the exported ResNet-50 in ONNX Runtime", ours_run, "nnabla-converter's", peer)
 
 
 def save_chain(folder: Path, functions: int) -> None:
@@ -189,7 +180,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="samples of each contender")
     arguments = parser.parse_args()
     compileall.compile_dir(ROOT / "netfmt", quiet=1)  # as pip did for the peers
-    print("| work | netfmt | peer | ratio | goal, at most |\n" + "| --- " * 5 + "|")
+    print("| work | netfmt | peer | ratio |\n" + "| --- " * 4 + "|")
     for name in arguments.only or GROUPS:
         with tempfile.TemporaryDirectory() as folder:
             for row in GROUPS[name](Bench(Path(folder), arguments.rounds)):

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import IO
 
+from netfmt import limits
 from netfmt.errors import FormatError, listed, warn
 from netfmt.formats.mxnet.records import MAGIC, Record, densified, read_records, write_records
 from netfmt.formats.registry import impostor
@@ -116,7 +117,7 @@ def is_array_zip(source: Source) -> bool:
 
 
 def read_zip(source: Source, mmap: bool) -> list[Record]:
-    members = {member.name.removesuffix(".npy"): member for member in members_of(source)}
+    members = {member.exact_name.removesuffix(".npy"): member for member in members_of(source)}
     tensors = {}
     for name, member in members.items():
         key, _, part = name.rpartition("/")
@@ -124,6 +125,7 @@ def read_zip(source: Source, mmap: bool) -> list[Record]:
             tensors[name] = read_npy(member, mmap)
         elif key not in tensors:
             tensors[key] = _sparse(f'{source.name}: "{key}"', key, members)
+    limits.spend_on_inflation(source.name, sum(tensor.nbytes for tensor in tensors.values()), source.size)
     return [Record(key, tensor) for key, tensor in tensors.items()]
 
 
@@ -133,5 +135,6 @@ def _sparse(where: str, key: str, members: Mapping[str, Member]) -> LazyTensor:
     }
     if not {"data", "indices", "shape"} <= parts.keys() or parts["shape"].dtype.kind != "i":
         raise FormatError(f"{where} is sparse, but lacks its data, indices or shape. The file is damaged")
+    limits.check(f"{where}: the number of dimensions", parts["shape"].size, limits.RANK)
     shape = tuple(parts.pop("shape").read().ravel().tolist())
     return densified(where, shape, *parts.values())

@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from netfmt import limits
-from netfmt.errors import FormatError, UnsupportedError
+from netfmt.errors import FormatError, UnsupportedError, listed, warn
 from netfmt.io import raw
 from netfmt.io.files import Source
 from netfmt.io.raw import from_bfloat16
@@ -41,6 +41,7 @@ def read_records(source: Source, mmap: bool) -> list[Record]:
     for number in range(count):
         cursor.part = f"array {number + 1:,} of {count:,}"
         records.append(cursor.record())
+    limits.spend_on_inflation(source.name, sum(record.tensor.nbytes for record in records), source.size)
     cursor.part = "the list of names"
     named = cursor.number("Q")
     if named not in (0, count):
@@ -50,6 +51,8 @@ def read_records(source: Source, mmap: bool) -> list[Record]:
 
 def write_records(file: IO[bytes], records: Sequence[Record]) -> None:
     """Write version 2, which every MXNet since 0.12 loads. It has no scalars, so they get shape (1,)."""
+    if scalars := [record.key or str(number) for number, record in enumerate(records) if not record.tensor.shape]:
+        warn(f"MXNet's array file has no scalars, so {listed(scalars)} changed from shape () to (1,)")
     file.write(MAGIC + struct.pack("<QQ", 0, len(records)))
     for record in records:
         values = np.atleast_1d(array_of(record.tensor))

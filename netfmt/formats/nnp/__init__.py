@@ -18,7 +18,7 @@ def describe(sources: Sequence[Source], options: ReadOptions) -> Outline:
     from netfmt.formats.nnp.outline import outline_of
     from netfmt.formats.nnp.reading import Reader
 
-    reader = Reader(sources, mmap=False)
+    reader = Reader(sources, mmap=False, encoding=options.encoding)
     outline = outline_of(reader.model, options.input_shapes)
     outline.kind, outline.sizes = " and ".join(dict.fromkeys(kind.value for kind in reader.kinds)), reader.sizes
     return outline
@@ -27,7 +27,7 @@ def describe(sources: Sequence[Source], options: ReadOptions) -> Outline:
 def read(sources: Sequence[Source], options: ReadOptions) -> Model:
     from netfmt.formats.nnp.reading import Reader
 
-    return Reader(sources, options.mmap).model
+    return Reader(sources, options.mmap, options.encoding).model
 
 
 def write(destination: Destination, suffix: str, model: Model, options: WriteOptions) -> list[Path]:

@@ -1,6 +1,7 @@
 """What real nnabla would reject or misread in a model that netfmt can hold."""
 
 import collections
+import fnmatch
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
@@ -144,6 +145,11 @@ def _training(model: Model) -> Iterator[_Check]:
         "nnabla.utils.load.load rejects the solver state of {}, whose learning_rate_multiplier is not above 0",
     )
     yield (
+        "warning",
+        _trained(proto, model.parameters.frozen),
+        "an optimizer goes on training {}, though frozen. Set the learning_rate_multiplier in parameter_variable to 0",
+    )
+    yield (
         "note",
         (o.name for o in proto.optimizer if o.solver.type in _PYTHON_ONLY_SOLVERS),
         "nnabla's C++ runtime cannot train with the solver of optimizer {}",
@@ -158,6 +164,16 @@ def _training(model: Model) -> Iterator[_Check]:
         (network.name for network in proto.network if not proto.executor),
         "without an executor, neither nnabla's C++ runtime nor its .nnb converter can use network {}",
     )
+
+
+def _trained(proto: "pb.NNablaProtoBuf", names: set[str]) -> list[str]:
+    """Those of `names` that an optimizer updates. nnabla takes a star in its list for any text."""
+    trained = set()
+    for optimizer in proto.optimizer if names else ():
+        listed_names = {v.variable_name for v in optimizer.parameter_variable if v.learning_rate_multiplier > 0}
+        trained |= names & listed_names
+        trained.update(name for pattern in listed_names if "*" in pattern for name in fnmatch.filter(names, pattern))
+    return sorted(trained)
 
 
 def _corrects_bias(solver: "pb.Solver") -> bool:

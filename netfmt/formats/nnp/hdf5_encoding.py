@@ -15,7 +15,7 @@ HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 SUPERBLOCK_BYTES = 96
 
 _UNDEFINED = (1 << 64) - 1
-_DATASPACE, _DATATYPE, _FILL_VALUE, _LAYOUT, _ATTRIBUTE, _SYMBOL_TABLE = 1, 3, 5, 8, 12, 17
+DATASPACE, DATATYPE, FILL_VALUE, LAYOUT, ATTRIBUTE, SYMBOL_TABLE = 1, 3, 5, 8, 12, 17
 _DEFAULT_FILL = b"\2\2\2\1"
 _NO_FREE_BLOCK = 1
 _SYMBOLS_PER_NODE, _SYMBOL_BYTES = 8, 40
@@ -23,12 +23,16 @@ _CHILDREN_PER_NODE = 32
 _TREE_NODE_BYTES = 32 + 16 * _CHILDREN_PER_NODE
 
 
-class Link(NamedTuple):
-    """The address of an object's header and, for a group, of its B-tree and heap."""
+# The address of an object's header and, for a group, of its B-tree and heap.
+Link = tuple[int, int, int]
 
-    header: int
-    tree: int = 0
-    heap: int = 0
+_LAYOUT_MESSAGE = struct.Struct("<HH4xBBQQ6x")
+_HEADER_START = struct.Struct("<BxHII4x")
+_HEAP_START = struct.Struct("<4s4xQQQ")
+# What follows the heap in a group of a few members: a symbol node, a B-tree of one node, and the start of the header.
+_SMALL_GROUP = struct.Struct(
+    f"<4sBxH{_SYMBOLS_PER_NODE * _SYMBOL_BYTES}s 4sxBH5Q{_TREE_NODE_BYTES - 48}x BxHII4x HH4xQQ"
+)
 
 
 class _Subtree(NamedTuple):
@@ -49,19 +53,31 @@ class Metadata:
 
     def dataset(self, shape: tuple[int, ...], dtype: np.dtype[Any], at: int, size: int, notes: list[bytes]) -> Link:
         """A dataset whose `size` bytes lie `at` an address. `notes` come from `attribute`."""
-        layout = _message(_LAYOUT, struct.pack("<BBQQ", 3, 1, at if size else _UNDEFINED, size))
-        return Link(self._header([*_description(shape, dtype), layout, *notes]))
+        layout = _LAYOUT_MESSAGE.pack(LAYOUT, 24, 3, 1, at if size else _UNDEFINED, size)
+        return self._header([*_description(shape, dtype), layout, *notes]), 0, 0
 
     def group(self, members: Mapping[str, Link], notes: list[bytes]) -> Link:
-        names = bytearray(8)
-        symbols = []
-        for name in sorted(map(str.encode, members)):
-            symbols.append((len(names), members[name.decode()]))
-            names += _padded(name + b"\0")
-        heap = self._add(struct.pack("<4s4xQQQ", b"HEAP", len(names), _NO_FREE_BLOCK, self.end + 32) + names)
+        names, symbols, last_name = bytearray(8), [], 0
+        for name in sorted(members):  # Code points sort as their UTF-8 does.
+            last_name = len(names)
+            symbols.append(_symbol(last_name, members[name]))
+            names += name.encode()
+            names += bytes(8 - len(names) % 8)
+        heap = self.end
+        self.encoded += _HEAP_START.pack(b"HEAP", len(names), _NO_FREE_BLOCK, heap + _HEAP_START.size) + names
+        if 0 < len(symbols) <= _SYMBOLS_PER_NODE and not notes:
+            # The same bytes as below. Most groups are like this, and most of a save of small tensors goes to them.
+            node = heap + _HEAP_START.size + len(names)
+            tree = node + 8 + _SYMBOLS_PER_NODE * _SYMBOL_BYTES
+            self.encoded += _SMALL_GROUP.pack(
+                b"SNOD", 1, len(symbols), b"".join(symbols),
+                b"TREE", 0, 1, _UNDEFINED, _UNDEFINED, 0, node, last_name,
+                1, 1, 1, 24, SYMBOL_TABLE, 16, tree, heap,
+            )  # fmt: skip
+            return tree + _TREE_NODE_BYTES, tree, heap
         starts = range(0, len(symbols), _SYMBOLS_PER_NODE)
         tree = self._tree([self._symbol_node(symbols[start : start + _SYMBOLS_PER_NODE]) for start in starts])
-        return Link(self._header([_message(_SYMBOL_TABLE, struct.pack("<QQ", tree, heap)), *notes]), tree, heap)
+        return self._header([_message(SYMBOL_TABLE, struct.pack("<QQ", tree, heap)), *notes]), tree, heap
 
     def superblock(self, root: Link) -> bytes:
         fan_outs = struct.pack("<5xBBxHH4x", 8, 8, _SYMBOLS_PER_NODE // 2, _CHILDREN_PER_NODE // 2)
@@ -73,12 +89,14 @@ class Metadata:
         return address
 
     def _header(self, messages: list[bytes]) -> int:
-        body = b"".join(messages)
-        return self._add(struct.pack("<BxHII4x", 1, len(messages), 1, len(body)) + body)
+        body, address = b"".join(messages), self._start + len(self.encoded)
+        self.encoded += _HEADER_START.pack(1, len(messages), 1, len(body)) + body
+        return address
 
-    def _symbol_node(self, symbols: Sequence[tuple[int, Link]]) -> _Subtree:
-        entries = b"".join([_symbol(*symbol) for symbol in symbols]).ljust(_SYMBOLS_PER_NODE * _SYMBOL_BYTES, b"\0")
-        return _Subtree(self._add(struct.pack("<4sBxH", b"SNOD", 1, len(symbols)) + entries), symbols[-1][0])
+    def _symbol_node(self, symbols: Sequence[bytes]) -> _Subtree:
+        entries = b"".join(symbols).ljust(_SYMBOLS_PER_NODE * _SYMBOL_BYTES, b"\0")
+        last_name = int.from_bytes(symbols[-1][:8], "little")
+        return _Subtree(self._add(struct.pack("<4sBxH", b"SNOD", 1, len(symbols)) + entries), last_name)
 
     def _tree(self, children: list[_Subtree], level: int = 0) -> int:
         """Add one level of a B-tree, and the levels above it. A child lies between the names on either side of it."""
@@ -95,19 +113,23 @@ class Metadata:
 
 def attribute(name: str, value: bool | int) -> bytes:
     """A bool or an int64, as h5py writes them."""
-    opening = _attribute_opening(name, "?" if isinstance(value, bool) else "<i8")
-    return _message(_ATTRIBUTE, opening + struct.pack("<q", value))
+    return _attribute_start(name, isinstance(value, bool)) + value.to_bytes(8, "little", signed=True)
 
 
 @functools.cache
-def _attribute_opening(name: str, dtype: str) -> bytes:
-    parts = [name.encode() + b"\0", _datatype(np.dtype(dtype)), _dataspace(())]
-    return struct.pack("<Bx3H", 1, *map(len, parts)) + b"".join(map(_padded, parts))
+def _attribute_start(name: str, is_bool: bool) -> bytes:
+    return _message(ATTRIBUTE, attribute_opening(name, "?" if is_bool else "<i8") + bytes(8))[:-8]
+
+
+@functools.cache
+def attribute_opening(name: str, dtype: str) -> bytes:
+    parts = [name.encode() + b"\0", datatype(np.dtype(dtype)), _dataspace(())]
+    return struct.pack("<Bx3H", 1, *map(len, parts)) + b"".join(map(padded, parts))
 
 
 @functools.lru_cache(1024)
 def _description(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[bytes, ...]:
-    bodies = {_DATASPACE: _dataspace(shape), _DATATYPE: _datatype(dtype), _FILL_VALUE: _DEFAULT_FILL}
+    bodies = {DATASPACE: _dataspace(shape), DATATYPE: datatype(dtype), FILL_VALUE: _DEFAULT_FILL}
     return tuple(_message(kind, body) for kind, body in bodies.items())
 
 
@@ -115,12 +137,12 @@ def _dataspace(shape: tuple[int, ...]) -> bytes:
     return struct.pack(f"<BB6x{len(shape)}Q", 1, len(shape), *shape)
 
 
-def _datatype(dtype: np.dtype[Any]) -> bytes:
+def datatype(dtype: np.dtype[Any]) -> bytes:
     """Little-endian, whatever `dtype` says. A bool is an enumeration over int8."""
     size, bits = dtype.itemsize, 8 * dtype.itemsize
     if dtype.kind == "b":
-        names = _padded(b"FALSE\0") + _padded(b"TRUE\0")
-        return struct.pack("<BHxI", 0x18, 2, size) + _datatype(np.dtype("i1")) + names + b"\0\1"
+        names = padded(b"FALSE\0") + padded(b"TRUE\0")
+        return struct.pack("<BHxI", 0x18, 2, size) + datatype(np.dtype("i1")) + names + b"\0\1"
     if dtype.kind == "f":
         exponent, mantissa = np.finfo(dtype).nexp, np.finfo(dtype).nmant
         parts = struct.pack("<2xH4BI", bits, mantissa, exponent, 0, mantissa, (1 << exponent - 1) - 1)
@@ -129,13 +151,14 @@ def _datatype(dtype: np.dtype[Any]) -> bytes:
 
 
 def _symbol(name: int, link: Link) -> bytes:
-    return struct.pack("<QQI4xQQ", name, link.header, bool(link.tree), link.tree, link.heap)
+    header, tree, heap = link
+    return struct.pack("<QQI4xQQ", name, header, tree > 0, tree, heap)
 
 
 def _message(kind: int, body: bytes) -> bytes:
-    body = _padded(body)
+    body = padded(body)
     return struct.pack("<HH4x", kind, len(body)) + body
 
 
-def _padded(data: bytes) -> bytes:
+def padded(data: bytes) -> bytes:
     return data + bytes(-len(data) % 8)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,13 +12,18 @@ from h5py import h5a, h5d, h5l, h5o, h5z
 
 from netfmt import limits
 from netfmt.errors import FormatError
+from netfmt.formats.nnp.hdf5_decoding import plain_datasets
 from netfmt.io import raw
 from netfmt.io.files import Source
 from netfmt.model.model import SolverState
-from netfmt.model.tensors import Array, LazyTensor, Tensors
+from netfmt.model.tensors import Array, LazyTensor, Tensor, Tensors
 
 # Any other filter would make HDF5 search for a plug-in and run it.
 _BUILT_IN_FILTERS = {h5z.FILTER_DEFLATE, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32, h5z.FILTER_LZF}
+# HDF5 takes some microseconds and kilobytes for each chunk, however small it is, and whether or not it is stored.
+_OPERATIONS_PER_CHUNK = 20_000
+_BYTES_OF_A_SMALL_CHUNK = 512
+_CHUNKS_PER_READ = 4096
 
 
 class _Dataset(NamedTuple):
@@ -29,13 +35,33 @@ class _Dataset(NamedTuple):
 
 def read_hdf5(source: Source, mmap: bool, verify: Callable[[], None] | None) -> Tensors | dict[str, SolverState]:
     """Parameters or solver state, whichever the file holds. `verify` checks the whole of `source`."""
+    if not (found := plain_datasets(source)):
+        return _read_with_library(source, mmap, verify)
+    found.sort(key=lambda dataset: (dataset.position, dataset.name))
+    tensors: dict[str, Tensor] = {
+        each.name: raw.lazy_tensor(source, each.name, each.offset, each.shape, each.dtype, mmap, verify)
+        for each in found
+    }
+    limits.spend_on_inflation(source.name, sum(tensor.nbytes for tensor in tensors.values()), source.size)
+    return Tensors.adopting(tensors, [dataset.name for dataset in found if not dataset.need_grad])
+
+
+def _read_with_library(
+    source: Source, mmap: bool, verify: Callable[[], None] | None
+) -> Tensors | dict[str, SolverState]:
     with _opened(source) as file:
-        datasets = []
+        datasets, chunks, inflated = [], 0, 0
         for path in _paths(file, source.name):
             if isinstance(item := h5o.open(file.id, path), h5d.DatasetID):
-                tensor = _tensor(source, item, path.decode(), mmap, verify)
+                tensor, chunk = _tensor(source, item, path.decode(), mmap, verify)
                 datasets.append(_Dataset(path.decode(), tensor, _number(item, b"index"), _number(item, b"need_grad")))
-        limits.check_inflation(source.name, sum(dataset.tensor.nbytes for dataset in datasets), source.size)
+                count = _chunk_count(tensor.shape, chunk) if chunk else 0
+                chunks += count
+                inflated += max(tensor.nbytes, count * math.prod(chunk) * tensor.dtype.itemsize)
+        # The tensors are read later, outside the budget, so their cost is announced now.
+        limits.spend_on_inflation(source.name, inflated, source.size)
+        unstored = max(chunks - source.size // _BYTES_OF_A_SMALL_CHUNK, 0)
+        limits.spend(f"the {chunks:,} chunks of {source.name}", operations=unstored * _OPERATIONS_PER_CHUNK)
         if verify and not datasets:
             verify()
         datasets.sort(key=lambda dataset: (dataset.position is None, dataset.position, dataset.name))
@@ -73,7 +99,14 @@ def _paths(file: h5py.File, label: str) -> list[bytes]:
     return paths
 
 
-def _tensor(source: Source, dataset: Any, name: str, mmap: bool, verify: Callable[[], None] | None) -> LazyTensor:
+def _chunk_count(shape: tuple[int, ...], chunk: tuple[int, ...]) -> int:
+    return math.prod(-(-size // max(step, 1)) for size, step in zip(shape, chunk))
+
+
+def _tensor(
+    source: Source, dataset: Any, name: str, mmap: bool, verify: Callable[[], None] | None
+) -> tuple[LazyTensor, tuple[int, ...]]:
+    """The tensor, and the shape of its chunks if it has any."""
     label, creation = f'{source.name}: "{name}"', dataset.get_create_plist()
     layout = creation.get_layout()
     if layout == h5d.VIRTUAL or creation.get_external_count():
@@ -84,10 +117,9 @@ def _tensor(source: Source, dataset: Any, name: str, mmap: bool, verify: Callabl
     dtype = np.dtype(dtype.str)
     offset = dataset.get_offset()
     if layout == h5d.CONTIGUOUS and offset is not None and dataset.get_type() == _standard_type(dtype):
-        return raw.lazy_tensor(source, name, offset, shape, dtype, mmap, verify)
+        return raw.lazy_tensor(source, name, offset, shape, dtype, mmap, verify), ()
     raw.checked_size(label, shape, dtype)
-    if layout == h5d.CHUNKED:
-        limits.check_inflation(label, raw.checked_size(label, creation.get_chunk(), dtype), source.size)
+    chunk = creation.get_chunk() if layout == h5d.CHUNKED else ()
     if not {creation.get_filter(position)[0] for position in range(creation.get_nfilters())} <= _BUILT_IN_FILTERS:
         raise FormatError(f"{label} is compressed with an HDF5 plug-in, which netfmt does not run")
 
@@ -95,9 +127,15 @@ def _tensor(source: Source, dataset: Any, name: str, mmap: bool, verify: Callabl
         if verify:
             verify()
         with _opened(source) as file:
-            return np.asarray(file[name][...], dtype)
+            if not chunk or _chunk_count(shape, chunk) <= _CHUNKS_PER_READ:
+                return np.asarray(file[name][...], dtype)
+            array, stored = np.empty(shape, dtype), file[name]
+            rows = chunk[0] * max(_CHUNKS_PER_READ // _chunk_count(shape[1:], chunk[1:]), 1)
+            for start in range(0, shape[0], rows):
+                array[start : start + rows] = stored[start : start + rows]
+            return array
 
-    return LazyTensor(shape, dtype, read)
+    return LazyTensor(shape, dtype, read), chunk
 
 
 @functools.cache

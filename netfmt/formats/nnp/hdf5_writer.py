@@ -13,12 +13,10 @@ from netfmt.io import raw
 from netfmt.model.model import States
 from netfmt.model.tensors import Tensor, Tensors
 
-
-class Place(NamedTuple):
-    """Where a tensor goes: at which byte of the file, and as which of its pieces."""
-
-    offset: int
-    piece: int
+# Where a tensor goes: at which byte of the file, and as which of its pieces.
+Place = tuple[int, int]
+# A name, a tensor and its attributes. Plain tuples, because a model can have a million.
+_Dataset = tuple[str, Tensor, list[bytes]]
 
 
 class Hdf5File(NamedTuple):
@@ -26,47 +24,42 @@ class Hdf5File(NamedTuple):
     places: dict[str, Place]
 
 
-class _Dataset(NamedTuple):
-    name: str
-    tensor: Tensor
-    attributes: list[bytes]
-
-
 def parameter_file(parameters: Tensors) -> Hdf5File:
+    need_grad = {False: attribute("need_grad", False), True: attribute("need_grad", True)}
     datasets = [
-        _Dataset(name, tensor, [attribute("need_grad", name not in parameters.frozen), attribute("index", position)])
+        (name, tensor, [need_grad[name not in parameters.frozen], attribute("index", position)])
         for position, (name, tensor) in enumerate(parameters.lazy_items())
     ]
     return _laid_out(datasets, {})
 
 
 def state_file(states: States) -> Hdf5File:
-    datasets = []
+    datasets: list[_Dataset] = []
     for name, state in states.items():
-        datasets.append(_Dataset(f"{name}/t", np.array(state.t, np.int64), []))
+        datasets.append((f"{name}/t", np.array(state.t, np.int64), []))
         for position, (key, tensor) in enumerate(state.tensors.lazy_items()):
-            datasets.append(_Dataset(f"{name}/{key}", tensor, [attribute("index", position)]))
+            datasets.append((f"{name}/{key}", tensor, [attribute("index", position)]))
     return _laid_out(datasets, {hdf5_path(name): [attribute("index", n)] for n, name in enumerate(states)})
 
 
 def _laid_out(datasets: Sequence[_Dataset], group_attributes: Mapping[str, list[bytes]]) -> Hdf5File:
-    _require_paths([dataset.name for dataset in datasets])
+    _require_paths([name for name, _, _ in datasets])
     pieces: list[raw.Piece] = []
     places, end = {}, SUPERBLOCK_BYTES
     for name, tensor, _ in datasets:
         if padding := -end % raw.ALIGNMENT:
             pieces.append(bytes(padding))
         pieces.append(tensor)
-        places[name] = Place(end + padding, len(pieces))  # The superblock will come before all these pieces.
+        places[name] = end + padding, len(pieces)  # The superblock will come before all these pieces.
         end += padding + tensor.nbytes
     pieces.append(bytes(-end % raw.ALIGNMENT))
     metadata = Metadata(end + -end % raw.ALIGNMENT)
     links = {
-        hdf5_path(name): metadata.dataset(tensor.shape, tensor.dtype, places[name].offset, tensor.nbytes, attributes)
+        hdf5_path(name): metadata.dataset(tensor.shape, tensor.dtype, places[name][0], tensor.nbytes, attributes)
         for name, tensor, attributes in datasets
     }
     root = _add_groups(metadata, links, group_attributes)
-    return Hdf5File([metadata.superblock(root), *pieces, bytes(metadata.encoded)], places)
+    return Hdf5File([metadata.superblock(root), *pieces, np.frombuffer(metadata.encoded, np.uint8)], places)
 
 
 def _add_groups(metadata: Metadata, datasets: Mapping[str, Link], attributes: Mapping[str, list[bytes]]) -> Link:
@@ -74,7 +67,10 @@ def _add_groups(metadata: Metadata, datasets: Mapping[str, Link], attributes: Ma
     members: dict[str, dict[str, Link]] = {"": {}}
     for path, link in datasets.items():
         group, _, name = path.rpartition("/")
-        members.setdefault(group, {})[name] = link
+        if group in members:
+            members[group][name] = link
+            continue
+        members[group] = {name: link}
         while (group := group.rpartition("/")[0]) not in members:
             members[group] = {}
     # A group's path is longer than its parent's, and the root's is empty.

@@ -33,7 +33,9 @@ Entry = dict[str, Any]
 
 
 def encoded(document: Mapping[str, Any]) -> bytes:
-    return json.dumps({"format_version": FORMAT_VERSION, **document}, separators=(",", ":")).encode()
+    text = json.dumps({"format_version": FORMAT_VERSION, **document}, separators=(",", ":")).encode()
+    limits.check("the size of the index or the metadata", len(text), limits.HEADER_BYTES)
+    return text
 
 
 def stamp(content: "Member | Written") -> Entry:
@@ -42,13 +44,13 @@ def stamp(content: "Member | Written") -> Entry:
 
 def tensor_entry(tensors: Sequence[tuple[str, Tensor]], places: "Mapping[str, Place]", written: "Written") -> Entry:
     """Columns, with each distinct dtype and shape written once: JSON of that form parses fastest."""
-    types: dict[tuple[str, tuple[int, ...]], int] = {}
+    types: dict[tuple[np.dtype[Any], tuple[int, ...]], int] = {}
     return stamp(written) | {
         "names": [name for name, _ in tensors],
-        "type_numbers": [types.setdefault((raw.stored_dtype(t).str, t.shape), len(types)) for _, t in tensors],
-        "types": [{"dtype": dtype, "shape": shape} for dtype, shape in types],
-        "offsets": [places[name].offset for name, _ in tensors],
-        "checksums": [written.checksums[places[name].piece] for name, _ in tensors],
+        "type_numbers": [types.setdefault((raw.stored_dtype(t), t.shape), len(types)) for _, t in tensors],
+        "types": [{"dtype": dtype.str, "shape": shape} for dtype, shape in types],
+        "offsets": [places[name][0] for name, _ in tensors],
+        "checksums": [written.checksums[places[name][1]] for name, _ in tensors],
     }
 
 

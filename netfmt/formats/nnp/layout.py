@@ -20,7 +20,7 @@ UNNAMED_OPTIMIZER = "optimizer"
 TEXT_EXTENSIONS = (".nntxt", ".prototxt")
 _MODEL_EXTENSIONS = (*TEXT_EXTENSIONS, ".protobuf", ".h5", ".optimizer")
 _HDF5_STATE_ENDING = "_optimizer.h5.optimizer"
-_SHELTER = "netfmt/members/"
+_ESCAPED_FOLDER = "netfmt/members/"
 
 
 def is_model_member(name: str) -> bool:
@@ -56,27 +56,27 @@ def _breaks_nnabla(name: str) -> bool:
     return any(known.startswith(extension) for known in (*_MODEL_EXTENSIONS, ".nnp"))
 
 
-def defused(name: str) -> str:
+def flat_name(name: str) -> str:
     """Any name as one harmless file name with the same ending."""
     return "_" + quote(name, safe="")
 
 
 def escape_member_name(name: str) -> str:
     """The name under which an extra member is stored: its own, unless that is taken or would do harm."""
-    if _breaks_nnabla(name) or not is_safe_name(name) or name in OWN_MEMBERS or name.startswith(_SHELTER):
+    if _breaks_nnabla(name) or not is_safe_name(name) or name in OWN_MEMBERS or name.startswith(_ESCAPED_FOLDER):
         return _escaped(name)
     return name
 
 
 def moved_aside(name: str) -> str:
     """Another name for a member, from which packing gives the same model."""
-    return defused(name) if is_model_member(name) else _escaped(name)
+    return flat_name(name) if is_model_member(name) else _escaped(name)
 
 
 def _escaped(name: str) -> str:
-    return f"{_SHELTER}{defused(name)}.bin"
+    return f"{_ESCAPED_FOLDER}{flat_name(name)}.bin"
 
 
-def unsheltered(name: str) -> str:
-    is_sheltered = name.startswith(f"{_SHELTER}_") and name.endswith(".bin")
-    return unquote(name.removeprefix(f"{_SHELTER}_").removesuffix(".bin")) if is_sheltered else name
+def unescape_member_name(name: str) -> str:
+    is_escaped = name.startswith(f"{_ESCAPED_FOLDER}_") and name.endswith(".bin")
+    return unquote(name.removeprefix(f"{_ESCAPED_FOLDER}_").removesuffix(".bin")) if is_escaped else name

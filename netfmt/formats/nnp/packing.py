@@ -22,11 +22,11 @@ def unpacked_members(source: Source) -> dict[str, Member]:
         raise UsageError(f"{source.name}: is not a .nnp archive, so it has no members")
     members = {}
     for stored_name, member in layout.relative(members_of(source)):
-        name = layout.unsheltered(stored_name)
+        name = layout.unescape_member_name(stored_name)
         if stored_name != name and (layout.is_model_member(name) or name in layout.OWN_MEMBERS):
             name = stored_name  # It would pass for a part of the model.
         if not is_safe_name(name):
-            name = layout.defused(name) if layout.is_model_member(name) else layout.escape_member_name(name)
+            name = layout.flat_name(name) if layout.is_model_member(name) else layout.escape_member_name(name)
         members[name] = member
     # A zip can hold "a" beside "a/b", and a folder cannot.
     folders = {str(folder) for name in members for folder in PurePosixPath(name).parents}
@@ -42,7 +42,7 @@ def pack_members(files: Mapping[str, Location], destination: Location | IO[bytes
         with writing_zip(file) as archive:
             for name in names:
                 is_extra = not (layout.is_model_member(name) or name in layout.OWN_MEMBERS)
-                stored_name = layout.escape_member_name(layout.unsheltered(name)) if is_extra else name
+                stored_name = layout.escape_member_name(layout.unescape_member_name(name)) if is_extra else name
                 archive.add(stored_name, raw.pieces_of(Source.open(files[name])))
         with contextlib.closing(Source.open(file)) as packed:
             Reader([packed.window(0, packed.size, label)], mmap=False)

@@ -22,11 +22,12 @@ from netfmt.schema.history import fill_later_arguments, warn_of_ambiguities
 class Reader:
     """Reads `sources` into `model`. Where two parts hold the same tensor, the later wins."""
 
-    def __init__(self, sources: Sequence[Source], mmap: bool) -> None:
+    def __init__(self, sources: Sequence[Source], mmap: bool, encoding: str | None = None) -> None:
         self.model = Model()
         self.kinds: list[Kind] = []
         self.sizes: dict[str, int] = {}
         self._mmap = mmap
+        self._encoding = encoding
         self._unnamed_states: list[States] = []
         for source in sources:
             self._add_file(source)
@@ -50,15 +51,15 @@ class Reader:
             self._add_binary(source, name, None)
 
     def _add_archive(self, source: Source) -> None:
-        named = layout.relative(members_of(source))
+        named = layout.relative(members_of(source, self._encoding))
         if not any(layout.is_model_member(name) for name, _ in named):
             raise FormatError(f"{source.name}: is an archive with neither a network nor parameters in it")
         own = {name: member for name, member in named if name in layout.OWN_MEMBERS}
         for name, member in named:
-            self.sizes[layout.unsheltered(name)] = member.size
+            self.sizes[layout.unescape_member_name(name)] = member.size
             if not layout.is_model_member(name) and name not in own:
                 member.stored()  # Damage to a name must not turn the weights into an extra member.
-                self.model.members.defer(layout.unsheltered(name), member.read)
+                self.model.members.defer(layout.unescape_member_name(name), member.read)
         entries = index.Index(own.get(layout.INDEX_MEMBER))
         for name, member in named:
             if layout.is_model_member(name) and not self._add_indexed(entries, name, member, own):
@@ -97,10 +98,11 @@ class Reader:
             self._add_binary(member.preview(), name, member.verify)
 
     def _add_text(self, label: str, size: int, read: Callable[[], bytes]) -> None:
-        from netfmt.formats.nnp.text_reader import parse_text
+        from netfmt.formats.nnp.text_reader import as_utf8, parse_text
 
         limits.check(f"{label}: the size of the text", size, limits.GRAPH_BYTES)
-        proto, unknown = parse_text(text := read(), label)
+        text = as_utf8(read(), self._encoding, label) if self._encoding else read()
+        proto, unknown = parse_text(text, label)
         warn_of_ambiguities(proto, text, label)
         self.model.parameters.absorb(inline.take_parameters(proto, label))
         self._add_message(proto, label, unknown)

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 
 def hdf5_path(name: str) -> str:
     """A tensor's name as HDF5 gives it back."""
+    if name and name[0] != "/" and name[-1] not in "/." and "//" not in name and "./" not in name:
+        return name
     return "/".join([part for part in name.split("/") if part not in ("", ".")])
 
 
@@ -14,10 +16,11 @@ def clashing(names: Iterable[str]) -> list[str]:
     """Names that cannot all be paths in one tree, as HDF5 and nnabla's parameter scopes need them to be."""
     paths = {name: hdf5_path(name) for name in names}
     uses = collections.Counter(paths.values())
-    scopes = {""}
-    for path in uses:
-        while (path := path.rpartition("/")[0]) not in scopes:
-            scopes.add(path)
+    scopes, inner = {""}, set(uses)
+    while inner := {path.rpartition("/")[0] for path in inner} - scopes:
+        scopes |= inner
+    if len(uses) == len(paths) and scopes.isdisjoint(uses):
+        return []
     return [name for name, path in paths.items() if uses[path] > 1 or path in scopes]
 
 

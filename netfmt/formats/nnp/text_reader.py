@@ -14,7 +14,7 @@ from google.protobuf import text_encoding, text_format
 from google.protobuf.message import DecodeError
 
 from netfmt import limits
-from netfmt.errors import FormatError, LimitError
+from netfmt.errors import FormatError, LimitError, option
 from netfmt.schema import messages as pb
 from netfmt.schema import wire
 
@@ -24,6 +24,10 @@ _LINE = re.compile(
 _INTEGER = re.compile(rb"-?(?:0|[1-9]\d{0,17})")
 _REAL = re.compile(rb"-?(?:(?:0|[1-9]\d*+)(?:\.\d*+)?(?:e[-+]?\d++)?|inf)|nan")
 _REMEMBERED_LINES = 4096
+_UNSEEN = b"unseen"
+_BACKSLASH = ord("\\")
+_HIGH_ESCAPE = re.compile(rb"\\[23x]")
+_STRING = re.compile(rb'"([^"\\\n]*+(?:\\.[^"\\\n]*+)*+)"')
 
 
 class _IrregularError(Exception):
@@ -35,6 +39,34 @@ class _Opening(NamedTuple):
 
     tag: bytes
     scope: "_Scope"
+
+
+def as_utf8(data: bytes, encoding: str, label: str) -> bytes:
+    """Text in UTF-8, whether its other characters stand as they are or as escapes. What is UTF-8 already stays."""
+
+    def recoded(text: bytes) -> bytes:
+        try:
+            text.decode()
+        except UnicodeDecodeError:
+            return text.decode(encoding).encode()
+        return text
+
+    def recoded_string(string: re.Match[bytes]) -> bytes:
+        if not _HIGH_ESCAPE.search(string[1]):
+            return string[0]
+        return b'"%s"' % text_encoding.CEscape(recoded(text_encoding.CUnescape(string[1].decode())), False).encode()
+
+    try:
+        return _STRING.sub(recoded_string, recoded(data))
+    except UnicodeError as error:
+        raise FormatError(f"{label}: is neither UTF-8 nor {encoding} text. Correct {option('encoding')}") from error
+
+
+def _not_utf8(label: str, line: int) -> FormatError:
+    return FormatError(
+        f"{label}: line {line} is not UTF-8 text. Save the file as UTF-8, "
+        f"or name its encoding with {option('encoding')}, such as cp932 for Shift-JIS"
+    )
 
 
 def parse_text(data: bytes, label: str) -> "tuple[pb.NNablaProtoBuf, list[str]]":
@@ -50,8 +82,7 @@ def _parse_with_library(data: bytes, label: str) -> "tuple[pb.NNablaProtoBuf, li
     try:
         text = data.decode()
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise FormatError(f"{label}: line {line} is not UTF-8 text. Save the file as UTF-8") from error
+        raise _not_utf8(label, data.count(b"\n", 0, error.start) + 1) from error
     try:
         try:
             return text_format.Merge(text, pb.NNablaProtoBuf()), []
@@ -64,6 +95,10 @@ def _parse_with_library(data: bytes, label: str) -> "tuple[pb.NNablaProtoBuf, li
         # The library quotes the whole line first, however long it is.
         reason = re.sub(r"^[\d: ]*('.*': )?", "", " ".join(str(error).split()))[:200]
         line = error.GetLine() or text.count("\n") + 1
+        if isinstance(error.__context__, UnicodeDecodeError):
+            # A string's escapes are at fault, and the library names the line of what follows the string.
+            escaped = [n for n, each in enumerate(data.split(b"\n")[:line], 1) if _HIGH_ESCAPE.search(each)]
+            raise _not_utf8(label, max(escaped, default=line)) from error
         raise FormatError(f"{label}: has a syntax error on line {line}: {reason}") from error
     except (ValueError, OverflowError) as error:
         raise FormatError(f"{label}: has a value that its field cannot hold: {error}") from error
@@ -77,6 +112,8 @@ class _Scope:
     def __init__(self, descriptor: Any) -> None:
         self.descriptor = descriptor
         self.fields = {field.name.encode(): field for field in descriptor.fields} if descriptor else {}
+        # By how a line starts, up to its quote, the tag of the string field that it gives.
+        self.string_tags: dict[bytes, bytes] = {}
         self.meanings: dict[bytes, bytes | _Opening | None] = {}
 
 
@@ -89,11 +126,10 @@ class _Translator:
     def encode(self, text: bytes) -> bytes:
         scope, body = self._scope(pb.NNablaProtoBuf.DESCRIPTOR), bytearray()
         outer: list[tuple[_Scope, bytearray, bytes]] = []
+        meaning: bytes | _Opening | None
         for number, line in enumerate(io.BytesIO(text), 1):
-            if line in scope.meanings:
-                meaning = scope.meanings[line]
-            else:
-                meaning = self._meaning(scope, line, number)
+            if (meaning := scope.meanings.get(line, _UNSEEN)) is _UNSEEN:
+                meaning = self._plain_string(scope, line) or self._meaning(scope, line, number)
                 if len(scope.meanings) < _REMEMBERED_LINES:
                     scope.meanings[line] = meaning
             if isinstance(meaning, bytes):
@@ -114,6 +150,13 @@ class _Translator:
             raise _IrregularError
         return bytes(body)
 
+    def _plain_string(self, scope: _Scope, line: bytes) -> bytes | None:
+        """Most lines that are new differ from an earlier one only in a name."""
+        parts = line.split(b'"')
+        if len(parts) == 3 and parts[0] in scope.string_tags and parts[2].isspace() and _BACKSLASH not in parts[1]:
+            return scope.string_tags[parts[0]] + wire.varint(len(parts[1])) + parts[1]
+        return None
+
     def _meaning(self, scope: _Scope, line: bytes, number: int) -> bytes | _Opening | None:
         if not (match := _LINE.fullmatch(line)):
             raise _IrregularError
@@ -125,6 +168,8 @@ class _Translator:
                 unknown = f"{scope.descriptor.name}.{name.decode()}"
                 self.unknown.setdefault(unknown, f"{unknown} on line {number}")
             return b"" if value else _Opening(b"", self._scope(None))
+        if value and field.type == field.TYPE_STRING and len(scope.string_tags) < _REMEMBERED_LINES:
+            scope.string_tags[line[: match.start(2)]] = wire.tag(field.number, wire.SIZED)
         if value:
             return _encoded(field, value)
         if field.message_type is None:

@@ -37,6 +37,7 @@ def write_model(destination: Destination, suffix: str, model: Model, options: Wr
         # Still inside the block, so that a caller who turns warnings into errors keeps the old file.
         if model.unknown_fields and suffix != ".h5":
             warn(f"the saved file lacks what was skipped when the model was read: {listed(model.unknown_fields)}")
+        _warn_of_misfits(model)
         is_hdf5 = suffix == ".h5" or (suffix == ".nnp" and options.parameter_format == "h5")
         for severity, message in incompatibilities(model, hdf5=is_hdf5):
             if severity != "note":
@@ -62,6 +63,26 @@ def _require_sound(model: Model) -> None:
                 raise UsageError(f'the step count of "{name}" must be a whole number from 0 up, not {state.t!r}')
             if unfit := [key for key in state.tensors if key in ("t", "", ".") or "/" in key]:
                 raise UsageError(f'{listed(unfit)} cannot name a tensor in the solver state of "{name}"')
+
+
+def _warn_of_misfits(model: Model) -> None:
+    """Weights whose shape a network or their solver state contradicts. The file is written, so that nothing is lost."""
+    weights, misfits = model.parameters, {}
+    for network in model.proto.network:
+        for variable in network.variable:
+            if variable.type == "Parameter" and variable.name in weights:
+                declared, stored = tuple(variable.shape.dim), weights.lazy(variable.name).shape
+                if declared != stored and min(declared, default=-1) >= 0:
+                    misfits[variable.name] = f'has shape {stored}, but network "{network.name}" needs {declared}'
+    for optimizer, states in model.solver_states.items():
+        for name in filter(weights.__contains__, states):
+            stored = weights.lazy(name).shape
+            if any(tensor.shape != stored for _, tensor in states[name].tensors.lazy_items()):
+                misfits.setdefault(name, f'has shape {stored}, but its solver state in "{optimizer}" has another')
+    if misfits:
+        first, *others = misfits
+        rest = f". So it is with {listed(others)}" if others else ""
+        warn(f'weight "{first}" {misfits[first]}{rest}. The saved model cannot be used until they agree')
 
 
 def _bare_hdf5(model: Model) -> list[raw.Piece]:

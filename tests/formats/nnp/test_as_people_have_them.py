@@ -129,3 +129,28 @@ def test_no_member_leads_out_of_the_folder(tmp_path):
     for data in ((tmp_path / "a.nnp").read_bytes(), saved(loaded(archive))):
         assert dict(loaded(data).members) == escapes
         assert not members(data).keys() & escapes
+
+
+DATASET_PATH = "C:\\表\\ソフト.csv"  # In Shift-JIS, the second byte of 表 and of ソ is that of a backslash.
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        DATASET_PATH.replace("\\", "\\\\").encode("cp932"),
+        b"".join(b"\\%03o" % byte for byte in DATASET_PATH.encode("cp932")),
+    ],
+    ids=["as it is", "escaped"],
+)
+def test_a_dataset_path_in_shift_jis(stored):
+    archive = zipped({"net.nntxt": b'dataset {\n  name: "train"\n  uri: "%s"\n}\n' % stored})
+    with pytest.raises(netfmt.FormatError, match=r"line 3 is not UTF-8.*encoding="):
+        loaded(archive)
+    model = loaded(archive, encoding="cp932")
+    assert model.proto.dataset[0].uri == DATASET_PATH
+    assert loaded(saved(model), encoding="cp932").proto == model.proto
+
+
+def test_a_member_name_in_shift_jis():
+    files = {"net.nntxt": saved(adder(), ".nntxt"), "NAME": b"a table"}
+    assert dict(loaded(zipped(files).replace(b"NAME", "一表".encode("cp932"))).members) == {"一表": b"a table"}

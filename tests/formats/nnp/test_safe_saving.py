@@ -1,11 +1,14 @@
 """Whatever happens during a save, the path holds one whole file."""
 
 import errno
+import io
 import os
 import signal
 import subprocess
 import sys
+import threading
 import tracemalloc
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,7 +16,8 @@ import pytest
 
 import netfmt
 from netfmt.model.tensors import LazyTensor
-from tests.support.nnp_samples import Counting, content, full, saved
+from tests.support.frameworks import ROOT
+from tests.support.nnp_samples import Counting, content, full, loaded, saved
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limits and permissions")
 EXTENSIONS = [".nnp", ".h5", ".protobuf", ".nntxt", ".safetensors", ".npz"]
@@ -95,6 +99,55 @@ def test_a_kill(tmp_path):
     netfmt.save(tmp_path / "a.nnp", full())
     assert subprocess.run([sys.executable, "-c", KILLED, tmp_path / "a.nnp"]).returncode == -signal.SIGKILL
     assert content(netfmt.load(tmp_path / "a.nnp")) == content(full())
+
+
+@pytest.mark.parametrize("extension", [".nnp", ".npz"])
+def test_a_save_can_be_loaded_though_another_thread_was_training(extension):
+    model = netfmt.Model(parameters={"large": np.zeros(1 << 20, "f4"), "small": np.zeros(2000)})
+    done = threading.Event()
+
+    def train():
+        while not done.is_set():
+            for array in model.parameters.values():
+                array += 1
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(train)
+        try:
+            files = [saved(model, extension) for _ in range(5)]
+        finally:
+            done.set()
+    for data in files:
+        assert zipfile.ZipFile(io.BytesIO(data)).testzip() is None
+        assert loaded(data).parameters["large"].size == 1 << 20
+
+
+def test_saving_warns_of_a_weight_that_no_longer_fits():
+    model = full()
+    model.parameters["fc/w"] = np.ones((1, 4), "f4")
+    with pytest.warns(netfmt.NetfmtWarning, match=r'"fc/w" has shape \(1, 4\), but network "net" needs \(1, 3\)'):
+        assert loaded(saved(model)).parameters["fc/w"].shape == (1, 4)
+
+
+def test_saving_warns_of_a_frozen_weight_that_is_trained(recwarn):
+    model = full()
+    model.solver_states.clear()
+    model.parameters.frozen.add("fc/w")
+    with pytest.warns(netfmt.NetfmtWarning, match='goes on training "fc/w"'):
+        saved(model)
+    model.proto.optimizer[0].parameter_variable[0].learning_rate_multiplier = 0
+    saved(model)
+    assert not recwarn
+
+
+def test_torch_tensors_that_require_grad(torch):
+    code = """
+        import torch
+        from netfmt.model.tensors import Tensors
+
+        print(Tensors({"w": torch.nn.Parameter(torch.ones(2))})["w"].tolist())
+        """
+    assert torch.run(code, cwd=ROOT).strip() == "[1.0, 1.0]"
 
 
 def test_two_writers(tmp_path):

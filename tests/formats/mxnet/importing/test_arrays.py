@@ -49,7 +49,8 @@ def test_version_3_has_scalars_which_are_written_as_vectors():
     model = netfmt.load(RECORDED / "version3.params")
     np.testing.assert_array_equal(model.parameters["table"], TABLE)
     assert model.parameters["scalar"].tolist() == 5
-    assert arrays_in(saved(model))["scalar"].tolist() == [5]
+    with pytest.warns(netfmt.NetfmtWarning, match=r'"scalar" changed from shape \(\) to \(1,\)'):
+        assert arrays_in(saved(model))["scalar"].tolist() == [5]
 
 
 @pytest.mark.parametrize(
@@ -162,6 +163,7 @@ def test_every_cut_is_noticed(name):
         (file_bytes([row_sparse((3, 1), [3])], []), "indices do not fit"),
         (file_bytes([row_sparse((3, 1), [-1])], []), "indices do not fit"),
         (file_bytes([row_sparse((1 << 33, 1), [0])], []), "limit"),
+        (file_bytes([row_sparse((1 << 28, 1), [0])] * 100, []), "inflated size"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -1,5 +1,0 @@
-"""Staging is in netfmt.io.staging."""
-
-from netfmt.io.staging import publish, staging
-
-__all__ = ["publish", "staging"]
