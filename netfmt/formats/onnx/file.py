@@ -25,10 +25,12 @@ SHAPE_ELEMENTS = 64
 # The newest that ONNX Runtime 1.20 takes.
 _IR_VERSION_OF_EVERY_RUNTIME, _OPSET_OF_EVERY_RUNTIME = 10, 21
 # Loops and functions may unroll to this many nodes, and to this many more for each node that the file holds.
-_UNROLLED_NODES, _UNROLLED_PER_NODE = 30_000, 30
+_UNROLLED_NODES, _UNROLLED_PER_NODE = 15_000, 30
 # The field numbers of ModelProto.graph, GraphProto.initializer and TensorProto.raw_data.
 _RAW_DATA_PATH = 7, 5, 9
 _LARGE_DATA_BYTES = 1 << 16
+_PASS_VALUES_ON = {"Add", "Cast", "Concat", "Gather", "Identity", "Mul", "Slice", "Squeeze", "Sub", "Unsqueeze"}
+_MOST_COPIES = 256
 
 NESTING = "the nesting of subgraphs and functions"
 
@@ -121,7 +123,7 @@ class OnnxFile:
             if node.op_type == "MeanVarianceNormalization" and not node.attribute:  # onnx trips on its own default
                 node.attribute.append(helper.make_attribute("axes", [0, 2, 3]))
         try:
-            proto = onnx.shape_inference.infer_shapes(proto, check_type=strict, strict_mode=strict, data_prop=True)
+            proto = onnx.shape_inference.infer_shapes(proto, strict, strict, data_prop=_values_stay_short(proto))
         except ONNX_ERRORS as error:
             if strict:
                 raise ShapeError(one_line(error)) from None
@@ -231,6 +233,21 @@ def _without_large_data(source: Source) -> tuple[bytes, dict[int, Source]]:
 
 def _all_nodes(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     return nodes_within([*proto.graph.node, *(node for function in proto.functions for node in function.node)])
+
+
+def _values_stay_short(proto: onnx.ModelProto) -> bool:
+    """Whether onnx can follow the values of shapes safely. Each Concat in a chain can double their length."""
+    if any(node.op_type == "Concat" for function in proto.functions for node in nodes_within(function.node)):
+        return False
+    copies: dict[str, int] = {}
+    for node in _all_nodes(proto):
+        if node.op_type in _PASS_VALUES_ON or node.domain:
+            counts = [copies.get(name, 1) for name in node.input]
+            count = sum(counts) if node.op_type == "Concat" else max(counts, default=1)
+            if count > _MOST_COPIES:
+                return False
+            copies |= dict.fromkeys(node.output, count)
+    return True
 
 
 def _declare_oldest_versions(proto: onnx.ModelProto) -> None:

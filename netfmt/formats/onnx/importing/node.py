@@ -11,6 +11,7 @@ A rule may also name these keywords:
     only_first_output    whether nothing reads the others
     result_dtype         that of the first output
     training             whether the network is to be trained
+    decomposing          whether the target is known not to be ONNX: see `BetterInOnnx`
     squeezed_sizes       a set, for the free sizes that a Squeeze kept
     inputs               the inputs as Values. Such a rule takes no Variables, and returns Values
     convert, plan        for a rule on Values: see `Convert` and `Plan`

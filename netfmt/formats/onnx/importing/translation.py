@@ -37,6 +37,7 @@ from netfmt.formats.onnx.importing.signatures import (
 )
 from netfmt.formats.onnx.importing.source_nodes import source_node
 from netfmt.formats.onnx.importing.values import (
+    BetterInOnnx,
     Constant,
     OnlyInOnnx,
     Ratio,
@@ -51,7 +52,7 @@ from netfmt.formats.onnx.importing.values import (
 from netfmt.formats.onnx.importing.weights import can_be_trained
 from netfmt.formats.onnx.tensors import decoded, densified
 from netfmt.graph.build import arithmetic
-from netfmt.graph.build.constants import constant, size_as_value
+from netfmt.graph.build.constants import constant, folding_weights, size_as_value
 from netfmt.graph.build.layout import reshape, slice_axis, stack
 from netfmt.graph.dims import BATCH, Dim, Symbolic, SymbolicError, depends_on_data, evaluate, symbols_in
 from netfmt.graph.dtypes import INT64, DType
@@ -62,8 +63,9 @@ from netfmt.graph.variable import Variable, cast, placeholder, producer
 _MISFITS = (ValueError, TypeError, AttributeError, LookupError, ArithmeticError)
 # These have no rule.
 _ONLY_IN_ONNX = {"MelWeightMatrix", "Multinomial", "TfIdfVectorizer"}
-# Their rules compute in floats, for the targets that lack them. ONNX gets them back as they are.
-_ON_INTEGERS = {"ConvInteger", "DynamicQuantizeLinear", "MatMulInteger", "QLinearConv", "QLinearMatMul"}
+# ONNX gets these back as they are. Their rules, which compute in floats or in several steps, serve other targets.
+_KEPT_FOR_ONNX = {"ConvInteger", "DynamicQuantizeLinear", "MatMulInteger", "QLinearConv", "QLinearMatMul"}
+_KEPT_FOR_ONNX |= {"ScatterElements", "ScatterND"}
 
 
 class Translation:
@@ -189,15 +191,22 @@ class Translation:
             return keep("netfmt has no rule for it")
         ports = [port.name for port in schema_of(node.op_type, "", opset).inputs]
 
-        def run(*variables: Variable | None) -> list[Variable]:
-            results = rule(*variables, arguments=arguments, result_dtype=dtypes[0], **context)
+        def run(variables: Sequence[Variable | None], decomposing: bool) -> list[Variable]:
+            results = rule(*variables, arguments=arguments, result_dtype=dtypes[0], decomposing=decomposing, **context)
             pairs = zip([results] if isinstance(results, Variable) else results, dtypes)
             return [cast(y, dtype, lossless=True) for y, dtype in pairs]
+
+        def decompose(*variables: Variable | None) -> list[Variable]:
+            with contextlib.nullcontext() if context["training"] else folding_weights():
+                return run(variables, decomposing=True)
 
         try:
             variables, keywords = rule_inputs(rule, ports, inputs, self._variable)
             arguments = self._attributes(node, scope) | keywords
-            outputs = run(*variables)
+            outputs = run(variables, decomposing=False)
+        except BetterInOnnx:
+            assert not keywords
+            return keep("", decompose=decompose)
         except OnlyInOnnx as error:
             if (sizes := self._sizes_behind(error.value)) == (BATCH,):  # at a fixed batch, every target can have it
                 raise
@@ -207,8 +216,8 @@ class Translation:
                 raise
             return keep(str(error), [size for size in error.sizes if size != BATCH and not depends_on_data(size)])
         shapes = [y.shape for y in outputs]
-        if node.op_type in _ON_INTEGERS:
-            return keep("", shapes=shapes, decompose=run)
+        if type_of(node) in _KEPT_FOR_ONNX:
+            return keep("", shapes=shapes, decompose=decompose)
         needed = {size for x in inputs if isinstance(x, SizeArray) for size in x.symbols if depends_on_data(size)}
         if keywords and needed - set(symbols_in(dim for x in variables if x for dim in x.shape)):
             # As an argument, such a size would not tie the node to the one that tells it.

@@ -90,8 +90,12 @@ class OnlyInOnnx(UnsupportedError):
         self.value = value
 
 
+class BetterInOnnx(Exception):
+    """The rule would take many nodes. It is run again, with `decomposing`, only for a target that is not ONNX."""
+
+
 def is_computable(dtype: DType) -> bool:
-    return dtype.kind in "biu" or dtype.name in ("float16", "float32", "float64")
+    return dtype.kind in "biu" or dtype.type in (np.float16, np.float32, np.float64)
 
 
 def require_computable(dtype: DType, what: str) -> DType:

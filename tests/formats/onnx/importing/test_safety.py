@@ -111,7 +111,7 @@ _SIX_WAYS = 'm = ConstantOfShape(s) e = Einsum<equation="ab,cd,ef,gh,ij,kl->">(m
         graph(_LOOP, x=(2,), n=END, go=True),
         graph(_NESTED, x=(2,), n=900, go=True),
         graph(f"{_CHAIN} y = Add(x, c40)", x=(1,), s=[2**26]),
-        graph(f"{_GROWING} y = Add(x, c40)", x=(1,), c0=weights(2)),
+        graph(f"c0 = Shape(x) {_GROWING}", outputs="c40", x=(B, 2)),
         graph(_SIX_WAYS, x=(2,), s=[40, 40]),
         graph("m = ConstantOfShape(s) p = MatMul(m, m) y = Add(x, p)", x=(1,), s=[8000, 8000]),
     ],
@@ -128,13 +128,18 @@ def test_functions_that_double_are_not_inlined_to_describe_or_run_them():
         netfmt.run(io.BytesIO(data), {"x": [1, 2]})
 
 
+def test_describing_a_list_that_doubles_does_not_build_it():
+    case = graph(f"c0 = Shape(x) {_GROWING}", outputs="c40", x=(B, 2))
+    assert api.describe(io.BytesIO(case.model.SerializeToString())).graphs[0].shapes["c40"] == (2**41,)
+
+
 def test_a_cut_download_is_named():
     data = CASES["Conv"].model.SerializeToString()
     with pytest.raises(errors.FormatError, match="cut short"):
         netfmt.load(io.BytesIO(data[: len(data) // 2]))
 
 
-@pytest.mark.parametrize("name", ["Conv uneven", "class token", "loop", "function", "Pad wrap", "MaxPool 4"])
+@pytest.mark.parametrize("name", ["Conv uneven", "class token", "scan", "function", "Pad wrap", "MaxPool 4"])
 def test_damage_raises_only_our_errors(name):
     data, chance, refused = CASES[name].model.SerializeToString(), random.Random(0), 0
     for _ in range(100):

@@ -1,4 +1,4 @@
-"""Branches and loops. A loop is unrolled, unless its number of passes is a free size."""
+"""Branches and loops. A loop is unrolled, unless its number of passes is a free size, or it is a long Scan."""
 
 import itertools
 import sys
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from netfmt import functions as F
+from netfmt import limits
 from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.importing.node import AsVariable, Convert, Plan, Subgraph, imports, only
 from netfmt.formats.onnx.importing.rules.structure import stacked, unstacked
@@ -22,12 +23,14 @@ from netfmt.formats.onnx.importing.values import (
 from netfmt.graph.build import control
 from netfmt.graph.build.constants import positions
 from netfmt.graph.build.layout import move_axis
-from netfmt.graph.dims import OPEN, Symbolic, SymbolicError, is_fixed, maximum
+from netfmt.graph.dims import OPEN, Symbolic, SymbolicError, maximum
 from netfmt.graph.dtypes import INT64
 from netfmt.graph.variable import Variable
 
 # Exporters give a while loop a huge trip count. One that has run this many passes is expected to run them all.
 _PATIENCE = 1000
+# A Scan that would take more nodes stays a loop. A runtime spends about this many operations to start a node.
+_MOST_UNROLLED, _OPERATIONS_PER_NODE = 2000, 1000
 
 
 @imports("If", limit="a condition that is no constant runs both branches, whose results must have equal shapes")
@@ -103,16 +106,20 @@ def scan(
         (tensor_value(x), axis or 0, backward)
         for x, axis, backward in itertools.zip_longest(scanned, scan_input_axes, scan_input_directions)
     ]
-    if not is_fixed(x.shape[axis] for x, axis, _ in layouts):
+    length = layouts[0][0].shape[layouts[0][1]]
+    if isinstance(length, Symbolic) or length * body.node_count > _MOST_UNROLLED:
+        repeats = 1 if isinstance(length, Symbolic) else length
+        plan(body.node_count)
+        limits.spend("Scan", operations=repeats * body.node_count * _OPERATIONS_PER_NODE)
         sequences = [_flipped(move_axis(variable(x), axis, 0), backward) for x, axis, backward in layouts]
 
         def step(*given: Variable) -> list[Variable]:
-            return [variable(tensor_value(y)) for y in body.run(given[: len(inputs)], 1, given[len(inputs) :])]
+            return [variable(tensor_value(y)) for y in body.run(given[: len(inputs)], repeats, given[len(inputs) :])]
 
         outputs = control.scan(step, [variable(tensor_value(x)) for x in state], sequences, body.captured)
         stacks = itertools.zip_longest(outputs[len(state) :], scan_output_axes, scan_output_directions)
         return [*outputs[: len(state)], *(move_axis(_flipped(y, back), 0, axis or 0) for y, axis, back in stacks)]
-    plan(int(layouts[0][0].shape[layouts[0][1]]) * body.node_count)
+    plan(length * body.node_count)
     columns = [unstacked(convert, plan, x, axis)[:: -1 if backward else 1] for x, axis, backward in layouts]
     rows: list[list[Value]] = []
     for items in zip(*columns, strict=True):

@@ -9,7 +9,7 @@ import numpy as np
 from netfmt import functions as F
 from netfmt import limits
 from netfmt.formats.onnx.importing.node import choice, imports
-from netfmt.formats.onnx.importing.values import OnlyInOnnx
+from netfmt.formats.onnx.importing.values import BetterInOnnx, OnlyInOnnx
 from netfmt.graph.build import recurrent as fused
 from netfmt.graph.build.arithmetic import clip as clipped
 from netfmt.graph.build.arithmetic import where
@@ -109,6 +109,7 @@ def recurrent(
     peepholes: Variable | None = None,
     *,
     operator: str,
+    decomposing: bool,
     activations: Sequence[str] = (),
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
@@ -135,6 +136,8 @@ def recurrent(
     if not has_extras and (names == defaults or (kind == "RNN" and set(names) == {"relu"})):
         y, *states = _fused(kind, F.flip(x, 0) if backward[0] else x, states, gates, names[0])
         y = reshape(F.flip(y, 0) if backward[0] else y, (*x.shape[:2], directions, hidden))
+    elif not decomposing and not layout:  # ONNX Runtime has no other layout
+        raise BetterInOnnx
     else:
         limits.spend(f"unrolling {kind}", nodes=int(x.shape[0]) * directions * _FUNCTIONS_PER_STEP)
         functions, count, runs = _activations(names, activation_alpha, activation_beta), len(defaults) // directions, []
