@@ -54,7 +54,7 @@ from netfmt.formats.onnx.tensors import decoded, densified
 from netfmt.graph.build import arithmetic
 from netfmt.graph.build.constants import constant, folding_weights, size_as_value
 from netfmt.graph.build.layout import reshape, slice_axis, stack
-from netfmt.graph.dims import BATCH, Dim, Symbolic, SymbolicError, depends_on_data, evaluate, symbols_in
+from netfmt.graph.dims import BATCH, Dim, Symbolic, SymbolicError, depends_on_data, evaluate, size_of, symbols_in
 from netfmt.graph.dtypes import INT64, DType
 from netfmt.graph.rules import Rule
 from netfmt.graph.variable import Variable, cast, placeholder, producer
@@ -216,7 +216,7 @@ class Translation:
                 raise
             return keep(str(error), [size for size in error.sizes if size != BATCH and not depends_on_data(size)])
         shapes = [y.shape for y in outputs]
-        if type_of(node) in _KEPT_FOR_ONNX:
+        if _is_kept_for_onnx(node, inputs):
             return keep("", shapes=shapes, decompose=decompose)
         needed = {size for x in inputs if isinstance(x, SizeArray) for size in x.symbols if depends_on_data(size)}
         if keywords and needed - set(symbols_in(dim for x in variables if x for dim in x.shape)):
@@ -325,6 +325,12 @@ class Translation:
                 types[: len(node.output)] = inferred_types(node, schema, scope.opsets, inputs)
         results: list[Result] = [as_result(*each) for each in types]
         return [Unknown() if shape is None else placeholder(shape, dtype) for dtype, shape in results]
+
+
+def _is_kept_for_onnx(node: onnx.NodeProto, inputs: Sequence[TensorValue | None]) -> bool:
+    if node.op_type == "ConvInteger" and any(x and size_of(x.shape) != 1 for x in inputs[2:]):
+        return False  # ONNX Runtime has no zero points by channel
+    return type_of(node) in _KEPT_FOR_ONNX
 
 
 def _on_integers(operation: Callable[[Variable, Variable], Variable]) -> Callable[..., Variable]:

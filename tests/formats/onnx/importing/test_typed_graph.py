@@ -99,6 +99,7 @@ KEPT = {
     "TopK": node("TopK", IMAGE, ints(1, low=1, high=4), outputs=2),
     "ReduceSum": node("ReduceSum", IMAGE, ints(1, low=0, high=4)),
     "BitwiseXor": node("BitwiseXor", *[ints(B, "h", low=-(2**50), high=2**50)] * 2),
+    "ScatterND": node("ScatterND", STEPS, [[2], [0]], (2, B, 2)),
     "LSTM with lengths": lstm(None, ints(B, dtype="int32", low=1, high=4)),
     "root of a size": on_sizes(
         "f = Cast<to=1>(h) r = Sqrt(f) i = Cast<to=7>(r) u = Unsqueeze(i, first) y = ConstantOfShape(u)", first=[0]
@@ -176,6 +177,8 @@ def test_a_quantized_constant_saturates_and_a_quantized_weight_stays_one():
         (graph("s = Slice(w, a, e, z, a) y = Add(x, s)", x=(1,), w=weights(5), a=[-1], e=[END], z=[0]), "runs back"),
         (node("Conv", (1, 1, 8), weights(1, 1, 1), auto_pad="SAME_UPPER", strides=[4]), "SAME padding"),
         (node("Conv", (1, 1, "w"), weights(1, 1, 1), auto_pad="SAME_LOWER", strides=[4]), "SAME padding"),
+        (node("MaxPool", (1, 1, 6), kernel_shape=[2], dilations=[2], auto_pad="SAME_LOWER"), "dilated pooling"),
+        (node("Resize", (1, 1, 4, 3), None, floats(1, 1, 2, 1.1), mode="cubic", antialias=1), "copies the input"),
         (node("Resize", (1, 1, 5, 5), None, floats(1, 1, 1.1, 1.1), mode="linear"), "copies the input"),
     ],
 )

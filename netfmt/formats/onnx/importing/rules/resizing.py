@@ -59,7 +59,7 @@ def resize(
     factors = [dict(zip(axes, scales)).get(axis, 1.0) for axis in range(x.ndim)] if scales else []
     regions = dict(zip(axes, zip(roi, roi[len(axes) :]))) if coordinates == "tf_crop_and_resize" else {}
     regions = {axis: region for axis, region in regions.items() if region != (0, 1)}
-    _require_agreement(x, shape, factors, coordinates, list(regions), bool(sizes))
+    _require_agreement(x, shape, factors, coordinates, list(regions), bool(sizes), bool(antialias))
 
     if version < 11 and mode == "nearest":  # these round up on an axis that shrinks, and down on any other
         for rounding, is_picked in ("ceil", np.less(factors, 1)), ("floor", np.greater(factors, 1)):
@@ -100,12 +100,19 @@ def _scaled_size(size: Dim, scale: float) -> Dim:
 
 
 def _require_agreement(
-    x: Variable, shape: Sequence[Dim], scales: Sequence[float], coordinates: str, cropped: Sequence[int], by_sizes: bool
+    x: Variable,
+    shape: Sequence[Dim],
+    scales: Sequence[float],
+    coordinates: str,
+    cropped: Sequence[int],
+    by_sizes: bool,
+    antialias: bool,
 ) -> None:
     """Refuse what ONNX Runtime and the specification read differently."""
-    if tuple(shape) == x.shape and set(scales) - {1}:
+    stays = any(scale != 1 and before == after for before, after, scale in zip(x.shape, shape, scales))
+    if stays and (antialias or tuple(shape) == x.shape):
         raise UnsupportedError(
-            "its scales change no size. ONNX Runtime then copies the input, and the specification resamples it"
+            "a scale does not change its size. ONNX Runtime then copies the input, and the specification resamples it"
         )
     if cropped and not by_sizes:
         raise UnsupportedError("runtimes disagree on the size that scales give to a region. Export with sizes")

@@ -109,6 +109,15 @@ def conv_transpose(
     return deconvolution(x, weight, bias, windows, group)
 
 
+def _pooling_windows(
+    x: Variable, kernel: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes, auto_pad: str, ceil_mode: int
+) -> list[Window]:
+    windows = windows_over(x, kernel, strides, dilations, pads, auto_pad, ceil_mode)
+    if auto_pad.startswith("SAME") and any(window.span > window.kernel for window in windows):
+        raise UnsupportedError("runtimes disagree on SAME padding for a dilated pooling. Export with explicit pads")
+    return windows
+
+
 @imports("MaxPool")
 def max_pooling(
     x: Variable,
@@ -122,7 +131,7 @@ def max_pooling(
     storage_order: int = 0,
     strides: Sizes = (),
 ) -> list[Variable]:
-    windows = windows_over(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    windows = _pooling_windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     y = max_pool(x, windows)
     if only_first_output:
         return [y, full(y.shape, 0, INT64)]
@@ -141,7 +150,7 @@ def average_pooling(
     pads: Sizes = (),
     strides: Sizes = (),
 ) -> Variable:
-    windows = windows_over(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    windows = _pooling_windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     return average_pool(x, windows, bool(count_include_pad))
 
 
@@ -157,7 +166,7 @@ def lp_pooling(
     pads: Sizes = (),
     strides: Sizes = (),
 ) -> Variable:
-    windows = windows_over(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    windows = _pooling_windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     return sum_pool(F.abs(x) ** p, windows) ** (1 / p)
 
 
