@@ -10,7 +10,7 @@ import mxnet as mx
 
 from netfmt import builders
 from netfmt.builders.schedulers import Scheduler
-from netfmt.errors import FormatError, UnsupportedError
+from netfmt.errors import FormatError, UnsupportedError, warn
 from netfmt.schema import messages as pb
 
 STOCK_SCHEDULERS = {
@@ -31,6 +31,7 @@ class ArchiveSchedule:
         self._missed_updates = max(message.start_iter - 1, 0) // self._interval
         has_warmup = solver.lr_warmup_scheduler_type == "Linear"
         self._warmup = max(solver.linear_warmup_scheduler_param.warmup_iter if has_warmup else 0, 1)
+        self._has_warned = False
         self._decay(0)  # refuse now, and not at the first update
 
     @property
@@ -58,10 +59,20 @@ class ArchiveSchedule:
             case "Polynomial":
                 polynomial = solver.polynomial_scheduler_param
                 left = 1 - _progress(batch, polynomial.max_iter) if polynomial.power else 1
+                if left < 0 and not self._has_warned:
+                    self._has_warned = True
+                    warn(
+                        f"the polynomial schedule has ended, so the rate stays at 0, where nnabla's {_past_the_end(polynomial.power)}"
+                    )
                 return math.pow(max(left, 0), polynomial.power)
             case "Cosine":
                 return (1 + math.cos(math.pi * _progress(batch, solver.cosine_scheduler_param.max_iter))) / 2
         raise UnsupportedError(f'neither nnabla nor netfmt runs the schedule "{solver.lr_scheduler_type}"')
+
+
+def _past_the_end(power: float) -> str:
+    """What the rate of nnabla's polynomial schedule does, which goes on raising a negative number to `power`."""
+    return "becomes NaN" if power % 1 else "goes negative" if power % 2 else "rises again"
 
 
 def _progress(batch: int, max_iter: float) -> float:
@@ -102,6 +113,9 @@ def nearest_schedule(optimizer: Any) -> NearestSchedule:
         length = max(live.max_update - 1, 1)
         scheduler = builders.polynomial_scheduler(length, live.power)
         rate = live.base_lr_orig * (length / live.max_update) ** live.power
+        differences.append(
+            f"after update {live.max_update:,}, MXNet's rate stays as it is, and nnabla's {_past_the_end(live.power)}"
+        )
     else:
         scheduler, rate = builders.cosine_scheduler(live.max_update), live.base_lr_orig
         differences.append("nnabla's cosine schedule is one step behind MXNet's, and rises again after its end")

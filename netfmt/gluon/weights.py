@@ -1,7 +1,5 @@
 """Moves values into and out of Gluon's parameters, across names and layouts."""
 
-import os
-import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +8,7 @@ import mxnet as mx
 import numpy as np
 
 from netfmt.errors import GraphError, ShapeError, UsageError, listed, warn
+from netfmt.formats.mxnet.keys import renumbered_pairs
 from netfmt.model.tensors import Array
 
 
@@ -88,10 +87,10 @@ def paired(wanted: Collection[str], offered: Collection[str]) -> dict[str, str]:
     if len(same) == len(wanted):
         return same
     offered = [name for name in offered if name in same or not is_constant(name)]
-    if pairs := _renamed(wanted, offered):
+    if pairs := renumbered_pairs(wanted, offered):
         return pairs
     missing, spare = ([name for name in names if name not in same] for names in (wanted, offered))
-    if pairs := _renamed(missing, spare):  # two networks that share some layers
+    if pairs := renumbered_pairs(missing, spare):  # two networks that share some layers
         return same | pairs
     raise GraphError(f"there are no values for {listed(missing)}" + (f". Left over: {listed(spare)}" if spare else ""))
 
@@ -100,17 +99,3 @@ def warn_of_unused(stored: Iterable[str], used: Iterable[str]) -> None:
     taken = set(used)
     if unused := [name for name in stored if name not in taken and not is_constant(name)]:
         warn(f"the block has no place for the stored {listed(unused)}")
-
-
-def _renamed(wanted: Collection[str], offered: Collection[str]) -> dict[str, str]:
-    ours, theirs = _stems(wanted), _stems(offered)
-    return dict(zip(ours, theirs)) if list(ours.values()) == list(theirs.values()) else {}
-
-
-def _stems(names: Collection[str]) -> dict[str, str]:
-    """Each name less its numbers and the common prefix, sorted by that and then by the numbers."""
-    letters = {name: re.sub(r"\d+", "", name) for name in names}
-    scopes = [re.sub(r"[^_/.]*$", "", text) for text in letters.values()]
-    prefix = os.path.commonprefix(scopes)  # noqa: RUF071 - these are no paths
-    ordered = sorted(names, key=lambda name: (letters[name], [int(number) for number in re.findall(r"\d+", name)]))
-    return {name: letters[name].removeprefix(prefix) for name in ordered}

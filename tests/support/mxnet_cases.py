@@ -1,5 +1,7 @@
 """One table of small graphs. tools/recorders/record_mxnet.py stores what real MXNet computes for each."""
 
+import numpy as np
+
 from tests.support.mxnet_graphs import B, Graph, label, op, w, x
 
 HALVES = [-2.5, -1.5, -0.5, -0.25, 0, 0.5, 1, 1.5, 2.5]
@@ -330,3 +332,137 @@ case("two_nodes_with_one_name", op("elemwise_sub", op("exp", _input, name="fwd")
 each("identity", "IdentityAttachKLSparseReg", x(B, 3, low=1), w(3))
 case("identity", op("cast_storage", x(2, 3), stype="default"), op("amp_cast", x(B, 3), dtype="float32"))
 single("amp_multicast", x(B, 3), x(B, 2), num_outputs=2, outputs=2)
+
+# Integers, bools and other floats
+_ints = x(values=[-7, 7, 2, 0], dtype="int32")
+_SCALAR_FORMS = "_plus_scalar _rminus_scalar _mul_scalar _div_scalar _mod_scalar _maximum_scalar _greater_scalar"
+each("promotion", _SCALAR_FORMS, _ints, scalar=2.5, is_int=False)
+each("promotion", _SCALAR_FORMS, op("Cast", x(values=[0, 0.5]), dtype="bool"), scalar=3)
+each("integer", "abs negative square relu sign sqrt floor _np_cumsum", x(values=[0, 7, 26], dtype="int64"))
+each("integer", "sum mean max min prod argmax argsort sort", x(values=[[-7, 2], [4, 3]], dtype="int32"), axis=0)
+_divisors = x(values=[2, -2, 0, 5], dtype="int32")
+each("integer", "_mod _maximum _greater elemwise_mul _logical_and", _ints, _divisors)
+each("integer", "elemwise_div _power", _ints, x(values=[2, 3, 1, 5], dtype="int32"))
+each("integer", "_plus_scalar _rminus_scalar _mul_scalar", x(values=[3, 200], dtype="uint8"), scalar=100)
+case("integer", op("clip", _ints, a_min=-1.5, a_max=2.5), op("one_hot", _ints, depth=3, on_value=4, dtype="int32"))
+_ids = x(values=[123456789, -123456789, 2**31 - 1], dtype="int32")
+case(
+    "wide_integers",
+    op("_mod_scalar", _ids, scalar=100),
+    op("take", w(7), _ids, mode="wrap"),
+    op("elemwise_mul", _ids, _ids),
+)
+case("wide_integers", op("_minus_scalar", x(values=[1_700_000_000_123], dtype="int64"), scalar=1_700_000_000_000))
+case(
+    "wide_floats",
+    op("_mul_scalar", op("_minus_scalar", x(values=[1e10 + 0.1], dtype="float64"), scalar=1e10), scalar=0.1),
+)
+variants("_arange", [], {"start": 0, "stop": 5, "step": 1.5}, {"start": 2.7, "stop": -2, "step": -1.2}, dtype="int32")
+variants("_contrib_arange_like", [_ints], {"start": 1.5, "step": 2.5}, {"repeat": 2})
+variants("topk", [x(B, 4)], {"dtype": "int32"}, {"dtype": "int64"}, k=2)
+_half = op("Cast", x(B, 2, 2, 2), dtype="float16")
+case("half", batch_norm(_half, 2), op("softmax", _half, dtype="float32"), op("amp_cast", _half, dtype="float32"))
+single("amp_multicast", _half, x(B, 2), num_outputs=2, outputs=2)
+
+# Large, tiny and non-finite values
+_EXTREMES = [-1e30, -100, -1e-10, 0, 1e-30, 1e-5, 100, 1e30]
+each(
+    "extreme", "expm1 sigmoid tanh softsign erf arcsinh arctan cbrt rcbrt rint round fix smooth_l1", x(values=_EXTREMES)
+)
+each("extreme", "log1p sqrt rsqrt log2 reciprocal", x(values=[-2, -1, -1e-10, 0, 1e-10, 1e30]))
+each("extreme", "_hypot _mod _maximum", x(values=_EXTREMES), x(values=[1e30, 3, 0, 0, 1e-30, -3, -1e30, 7]))
+variants("LeakyReLU", [x(values=_EXTREMES)], {}, *({"act_type": kind} for kind in ("elu", "selu", "gelu")))
+variants("Activation", [x(values=[-1e30, -20, 0, 30, 1e30])], {"act_type": "softrelu"})
+_odd = x(values=[np.nan, np.inf, -np.inf, -1])
+each("non_finite", "sign abs rint trunc logical_not expm1 log1p sigmoid cbrt smooth_l1 hard_sigmoid", _odd)
+each("non_finite", "_maximum_scalar _minimum_scalar _mul_scalar _not_equal_scalar _hypot_scalar", _odd, scalar=0)
+case(
+    "non_finite",
+    op("clip", _odd, a_min=0, a_max=6),
+    op("nansum", x(values=[np.nan, 2])),
+    op("one_hot", x(values=[1e9]), depth=2),
+)
+case("tiny", op("norm", x(values=[[3e30, 4e30], [3e-30, 4e-30], [0, 0]]), axis=1))
+each("tiny", "log1p expm1", x(values=[-1e-10, 1e-30, 1e-5, 0.02]))
+each("tiny", "_hypot", x(values=[3e-30]), x(values=[4e-30]))
+each("masked", "softmax log_softmax", x(values=[[-np.inf, 0, 1], [1e30, 1e30, 0]]))
+single("_linalg_slogdet", x(values=[np.eye(3)[[1, 0, 2]] * 1e20, np.eye(3) * -1e-20, np.ones((3, 3))]), outputs=2)
+single("_linalg_slogdet", x(B, 4, 4), outputs=2)
+_one_nan = np.where(np.arange(25) == 0, np.nan, np.arange(25))
+case("one_nan", op("_contrib_AdaptiveAvgPooling2D", x(1, 1, 5, 5, values=_one_nan), output_size=3))
+each("gamma", "gamma gammaln", x(values=[-2.5, -0.3, 1e-6, 0.5, 1, 3.9, 4, 20]))
+
+# Older forms
+_negative = op("_minus_scalar", x(B, 1, 4, 5), scalar=3)
+for _type in ("max", "avg", "sum"):
+    _settings = {"pad": (1, 1)}, {"pooling_convention": "full"}, {"global_pool": True, "pad": (1, 1)}
+    variants("Pooling_v1", [_negative], *_settings, kernel=(3, 2), stride=(2, 2), pool_type=_type)
+
+# Rarer operators
+each("identity", "_contrib_gradientmultiplier", x(B, 3))
+single("_identity_with_attr_like_rhs", x(B, 3), x(B, 3))
+each("straight_through", "_contrib_round_ste _contrib_sign_ste", x(values=HALVES))
+single("_contrib_quadratic", x(B, 3), a=1, b=2, c=3)
+single("moments", x(B, 3, 2), axes=(1,), outputs=2)
+single("softmax_cross_entropy", x(2, 3), x(values=[2, 0]))
+case("BatchNorm", batch_norm(x(B, 3, 2, 2), 3, "_contrib_BatchNormWithReLU", fix_gamma=False))
+single("scatter_nd", x(2, 3), w(values=[[2, 0]]), shape=(4, 3))
+single("_contrib_index_copy", x(4, 2), w(values=[3, 1]), x(2, 2))
+variants("_contrib_index_array", [x(2, 3)], {}, {"axes": (-1,)})
+single("_ravel_multi_index", x(values=[[1, 2], [0, 3]]), shape=(3, 4))
+single("_unravel_index", x(values=[11, 4]), shape=(3, 4))
+variants("diag", [x(3, 4)], {}, {"k": 2})
+single("_eye", N=2, M=3, k=1)
+single("khatri_rao", x(2, 3), x(4, 3), num_args=2)
+_triangular = x(B, 3, 3, low=0.5)
+each("triangular", "_linalg_sumlogdiag _linalg_extractdiag _linalg_potri _linalg_syrk", _triangular)
+single("_linalg_makediag", x(B, 2), offset=1)
+for _name in ("_linalg_trmm", "_linalg_trsm"):
+    _sides = {}, {"transpose": True, "alpha": 2}, {"rightside": True, "lower": False}
+    variants(_name, [_triangular, x(B, 3, 3)], *_sides)
+single("GridGenerator", x(B, 2, 2, 3), transform_type="warp")
+for _directions in 1, 2:
+    _size = _directions * (12 * (3 + 2 * _directions + 2 * 4) + 2 * 6)
+    _states = x(2 * _directions, B, 2), x(2 * _directions, B, 3)
+    _settings = {"state_size": 3, "projection_size": 2, "num_layers": 2, "bidirectional": _directions == 2}
+    single("RNN", x(4, B, 3), w(_size), *_states, mode="lstm", state_outputs=True, outputs=3, **_settings)
+
+# Transforms of images
+_pixels = x(B, 4, 6, 3, values=np.arange(144) * 7 % 256, dtype="uint8")
+case("image", op("_image_normalize", op("_image_to_tensor", _pixels), mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.4)))
+each("image", "_image_flip_left_right _image_flip_top_bottom _image_to_tensor", x(2, 4, 1))
+case("image", op("_image_crop", _pixels, x=1, y=2, width=3, height=2), op("_image_resize", _pixels, size=3, interp=0))
+_resizings = {"size": (7, 3)}, {"size": 3, "keep_ratio": True}, {"size": 5, "interp": 2}, {"size": 2, "interp": 3}
+variants("_image_resize", [x(4, 6, 1)], *_resizings)
+
+# Free sizes. Each of these is also recorded at other sizes.
+_map = x(B, 1, "height", "width")
+for _type in ("max", "avg", "sum"):
+    _settings = {"pooling_convention": "full"}, {"pad": (1, 1), "pooling_convention": "full"}, {"global_pool": True}
+    variants("Pooling", [_map], *_settings, kernel=(3, 3), stride=(2, 2), pool_type=_type)
+    variants("Pooling_v1", [_map], *_settings[:2], kernel=(3, 3), stride=(2, 2), pool_type=_type)
+single("Pooling", x(B, 1, "length"), kernel=(3,), stride=(2,), pooling_convention="same", pad=(0, 0, 0))
+variants("_contrib_AdaptiveAvgPooling2D", [_map], {}, {"output_size": (2, 3)}, {"output_size": (7, 1)})
+_sizes = {"height": 3, "width": 4}, {"scale_height": 0.5, "scale_width": 1.25, "align_corners": False}
+variants("_contrib_BilinearResize2D", [_map], *_sizes, {"mode": "to_even_up"}, {"mode": "odd_scale", **_sizes[1]})
+_halved = op("Convolution", _map, w(1, 1, 3, 3), kernel=(3, 3), pad=(1, 1), stride=(2, 2), num_filter=1, no_bias=True)
+_doubled = op("UpSampling", _halved, scale=2, sample_type="nearest", num_args=1)
+case("pyramid", op("elemwise_add", op("slice_like", _doubled, _map, axes=(2, 3)), _map))
+case("pyramid", op("_contrib_BilinearResize2D", _halved, _map, mode="like"))
+_grown = op("Deconvolution", _halved, w(1, 1, 4, 4), kernel=(4, 4), stride=(2, 2), num_filter=1)
+variants("Crop", [_grown, _map], {"offset": (1, 1)}, {"center_crop": True}, num_args=2)
+case("table_of_anchors", op("slice_like", w(1, 1, 9, 9), _map, axes=(2, 3)))
+variants("Reshape", [_map], {"shape": (0, -1)}, {"shape": (-3, -2)}, {"shape": (0, 0, -3)})
+case("free_shapes", op("reshape_like", op("Flatten", _map), _map), op("shape_array", _map), op("size_array", _map))
+variants("slice_axis", [_map], {"begin": 1, "end": 3}, {"begin": -2, "end": None}, {"begin": 1, "end": -1}, axis=2)
+variants("_image_resize", [x(B, "height", "width", 1)], {"size": (3, 2)}, {"size": 3, "keep_ratio": True})
+_steps, _lengths = x("length", B, 3), x(B, values=[3, 1])
+each("sequences", _SEQUENCES, _steps, _lengths, use_sequence_length=True)
+case("positions", op("take", w(9, 2), op("_contrib_arange_like", _steps, axis=0)), op("take", _steps, w(values=[1, 5])))
+case("RNN", rnn("lstm", 1, 2, [op("_zeros", shape=(2, 0, 2))] * 2, _steps))
+_packed, _memory = x("length", B, 6), x("width", B, 4)
+_scores = op("_contrib_interleaved_matmul_selfatt_qk", _packed, heads=1)
+case("attention", op("_contrib_interleaved_matmul_selfatt_valatt", _packed, op("softmax", _scores), heads=1))
+_scores = op("_contrib_interleaved_matmul_encdec_qk", x("length", B, 2), _memory, heads=2)
+case("attention", op("_contrib_interleaved_matmul_encdec_valatt", _memory, _scores, heads=2))
+each("along_a_free_axis", "sort argsort argmax mean softmax", x(B, "length"), axis=1)

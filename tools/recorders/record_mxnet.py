@@ -15,28 +15,35 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT))
 
 import mxnet as mx  # noqa: E402
-import numpy as np  # noqa: E402
 
-from tests.support.mxnet_cases import CASES  # noqa: E402
+from tests.support.mxnet_numpy_cases import CASES  # noqa: E402
 
 RECORDED = ROOT / "tests" / "formats" / "mxnet" / "importing" / "recorded"
 
 
-def outputs_of(graph):
-    symbol = mx.sym.load_json(json.dumps(graph.symbol))
-    values = {name: mx.nd.array(array) for name, array in (graph.inputs | graph.weights).items()}
-    names = symbol.list_arguments()
-    shapes = symbol.infer_shape(**{name: values[name].shape for name in names if name in values})[0]
-    arguments = {name: values[name] if name in values else mx.nd.zeros(shape) for name, shape in zip(names, shapes)}
-    states = {name: values[name] for name in symbol.list_auxiliary_states()}
-    outputs = symbol.bind(mx.cpu(), arguments, aux_states=states, grad_req="null").forward(is_train=False)
-    return {name: output.asnumpy() for name, output in zip(symbol.list_outputs(), outputs)}
+def outputs_of(graph, inputs):
+    with mx.np_shape("is_np_shape" in graph.symbol["attrs"]):
+        symbol = mx.sym.load_json(json.dumps(graph.symbol))
+        values = {name: mx.nd.array(array, dtype=array.dtype) for name, array in (inputs | graph.weights).items()}
+        if mx.is_np_shape():  # as Gluon runs it, since an executor cannot allocate an empty array
+            results = mx.nd.CachedOp(symbol)(*(values[name] for name in symbol.list_inputs()))
+            results = results if isinstance(results, list) else [results]
+            return {name: y.asnumpy() for name, y in zip(symbol.list_outputs(), results)}
+        names = symbol.list_arguments()
+        shapes = symbol.infer_shape(**{name: values[name].shape for name in names if name in values})[0]
+        arguments = {name: values[name] if name in values else mx.nd.zeros(shape) for name, shape in zip(names, shapes)}
+        states = {name: values[name] for name in symbol.list_auxiliary_states()}
+        outputs = symbol.bind(mx.cpu(), arguments, aux_states=states, grad_req="null").forward(is_train=False)
+        return {name: output.asnumpy() for name, output in zip(symbol.list_outputs(), outputs)}
 
 
 def encoded(case):
-    """The outputs in order, each with a name, a dtype and nested values."""
-    outputs = [[name, y.dtype.name, shortened(y)] for name, y in outputs_of(CASES[case]).items()]
-    return json.dumps(outputs, separators=(",", ":"))
+    """For each run, the outputs in order, each with a name, a dtype, a shape and flat values."""
+    graph = CASES[case]
+    runs = [
+        [[name, y.dtype.name, y.shape, shortened(y)] for name, y in outputs_of(graph, x).items()] for x in graph.runs
+    ]
+    return json.dumps(runs, separators=(",", ":"))
 
 
 def record_outputs():
@@ -52,7 +59,8 @@ def record_outputs():
 
 
 def shortened(array):
-    return np.vectorize(lambda value: float(f"{value:.7g}"))(array).tolist()
+    values = array.ravel().tolist()
+    return [float(f"{value:.7g}") for value in values] if array.dtype.name in ("float16", "float32") else values
 
 
 def record_array_files():

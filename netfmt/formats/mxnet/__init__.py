@@ -33,7 +33,7 @@ def describe(sources: Sequence[Source], options: ReadOptions) -> Outline:
     else:
         from netfmt.formats.mxnet.outline import outline_of
 
-        with _symbol_in(checkpoint.symbol) as symbol:
+        with _symbol_in(checkpoint) as symbol:
             outline = outline_of(symbol, arrays.parameters, options)
     outline.sizes = {Path(file.name).name: file.size for file in (checkpoint.symbol, *checkpoint.arrays) if file}
     return outline
@@ -47,29 +47,29 @@ def read(sources: Sequence[Source], options: ReadOptions) -> Model:
         return arrays
     from netfmt.message.record import loaded_model
 
-    return loaded_model(_imported(checkpoint.symbol, arrays, options))
+    return loaded_model(_imported(checkpoint, arrays, options))
 
 
 def read_program(sources: Sequence[Source], options: ReadOptions) -> "Program":
     checkpoint, arrays, options = _opened(sources, dataclasses.replace(options, needs_graph=True))
     if checkpoint.symbol is None:
         raise _no_graph(sources)
-    return _imported(checkpoint.symbol, arrays, options)
+    return _imported(checkpoint, arrays, options)
 
 
-def _imported(source: Source, arrays: Model, options: ReadOptions) -> "Program":
+def _imported(checkpoint: Checkpoint, arrays: Model, options: ReadOptions) -> "Program":
     from netfmt.formats.mxnet.importing import import_symbol
 
-    with _symbol_in(source) as symbol:
+    with _symbol_in(checkpoint) as symbol:
         return import_symbol(symbol, arrays.parameters, options).program
 
 
 def stored_symbol(sources: Sequence[Source], options: ReadOptions) -> bytes:
     """The symbol file that `read` would convert, as real MXNet can run it with no labels."""
-    symbol = _opened(sources, options)[0].symbol
-    if symbol is None:
+    checkpoint = _opened(sources, options)[0]
+    if checkpoint.symbol is None:
         raise _no_graph(sources)
-    return encoded(with_bare_labels(read_document(symbol)))
+    return encoded(with_bare_labels(checkpoint.document()))
 
 
 def write(destination: Destination, suffix: str, model: Model, options: WriteOptions) -> list[Path]:
@@ -103,13 +103,16 @@ def _opened(sources: Sequence[Source], options: ReadOptions) -> tuple[Checkpoint
     checkpoint = checkpoint_of(sources, options.epoch, find_arrays=not options.weights, find_symbol=find_symbol)
     arrays = read_arrays(checkpoint.arrays, options.mmap)
     arrays.parameters.absorb(options.weights)
+    if checkpoint.input_names.keys() & {*options.input_shapes, *options.inputs}:
+        checkpoint.input_names = {}  # the caller goes by the symbol's own
     shapes = {**as_shapes(checkpoint.input_shapes), **options.input_shapes}
     return checkpoint, arrays, dataclasses.replace(options, input_shapes=shapes)
 
 
 @contextlib.contextmanager
-def _symbol_in(source: Source) -> Iterator[Symbol]:
+def _symbol_in(checkpoint: Checkpoint) -> Iterator[Symbol]:
     """Errors about its nodes and inputs do not know which file they are in."""
-    symbol = symbol_of(read_document(source), source.name)
-    with naming(source.name, FormatError, UsageError):
+    assert checkpoint.symbol is not None
+    symbol = symbol_of(checkpoint.document(), checkpoint.symbol.name)
+    with naming(checkpoint.symbol.name, FormatError, UsageError):
         yield symbol

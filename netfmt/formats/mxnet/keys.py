@@ -2,15 +2,18 @@
 
 import itertools
 import math
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from netfmt.errors import listed
+from netfmt.errors import GraphError, listed, naming, option
 from netfmt.formats.mxnet.arrays import by_plain_name
+from netfmt.formats.mxnet.attributes import Ints
 from netfmt.formats.mxnet.operators import GATES
 from netfmt.formats.mxnet.symbol import Node, Symbol
+from netfmt.formats.options import ReadOptions
 from netfmt.model.tensors import LazyTensor, Tensors, array_of
 
 
@@ -38,22 +41,30 @@ class Matching:
         if any("." in key or key in ("weight", "bias") for key in self.unused):
             return (
                 "The keys are attribute paths, as Gluon's save_parameters writes them, and a symbol has no such names. "
-                "Load them into the block and call its export(), which writes a checkpoint"
+                "Load them into the block and call its export(), which writes a checkpoint. "
+                f"Without the block's code, {option('pair_by_order')} pairs them by their order"
             )
         return "Give the .params file that was saved with this symbol"
 
 
-def matched(symbol: Symbol, arrays: Tensors) -> Matching:
-    """Match by name, with or without a role. Failing that, match by what follows a Gluon block's prefix."""
+def matched(symbol: Symbol, arrays: Tensors, options: ReadOptions) -> Matching:
+    """Match by name, with or without a role. Failing that, by what follows a Gluon block's prefix, or else by order."""
     arrays = by_plain_name(arrays)
     join_gates(symbol, arrays)
-    ours, theirs = _differing_prefixes(symbol.weights, arrays)
-    matching = Matching(Tensors(), Tensors())
-    if ours != theirs:
-        matching.renamed = f'weights whose names start with "{ours}" were taken from keys that start with "{theirs}"'
+    matching, names = Matching(Tensors(), Tensors()), {key: key for key in arrays}
+    if symbol.weights and arrays and not any(name in arrays for name in symbol.weights):
+        if prefixes := _differing_prefixes(symbol.weights, arrays):
+            ours, theirs = prefixes
+            names = {key: ours + key.removeprefix(theirs) for key in arrays}
+            matching.renamed = (
+                f'weights whose names start with "{ours}" were taken from keys that start with "{theirs}"'
+            )
+        elif options.format_options.get("pair_by_order"):
+            names = _paired_by_order(symbol, arrays)
+            pairs = "".join(f"\n    {name} <- {key} {arrays.lazy(key).shape}" for key, name in names.items())
+            matching.renamed = f"the weights were paired by their order, which only you can confirm:{pairs}"
     for key, tensor in arrays.lazy_items():
-        name = ours + key.removeprefix(theirs)
-        if name not in symbol.variables:
+        if (name := names[key]) not in symbol.variables:
             matching.unused[key] = tensor
             continue
         matching.tensors[name] = tensor
@@ -62,20 +73,75 @@ def matched(symbol: Symbol, arrays: Tensors) -> Matching:
     return matching
 
 
-def _differing_prefixes(weights: Collection[str], keys: Collection[str]) -> tuple[str, str]:
-    """A prefix of the graph's and one of the file's, if no name fits with them and every weight does without."""
-    if not any(name in keys for name in weights):
-        for ours, theirs in itertools.product(_block_prefixes(weights), _block_prefixes(keys)):
-            if weights and all(theirs + name.removeprefix(ours) in keys for name in weights):
-                return ours, theirs
-    return "", ""
+def _paired_by_order(symbol: Symbol, arrays: Tensors) -> dict[str, str]:
+    """The graph's name for each key of `save_parameters`: the first weight with the first, and so on for each kind."""
+    keys: dict[str, list[str]] = {}
+    for key in arrays:
+        keys.setdefault(key.rpartition(".")[2], []).append(key)
+    names: dict[str, list[str]] = {kind: [] for kind in sorted(keys, key=len, reverse=True)}
+    for name in filter(symbol.weights.__contains__, symbol.variables):
+        spelled = "_" + name.replace("_moving_", "_running_")
+        kind = next((kind for kind in names if spelled.endswith(f"_{kind}")), name.rpartition("_")[2])
+        names.setdefault(kind, []).append(name)
+    pairs: dict[str, str] = {}
+    with naming("the weights cannot be paired by order"):
+        for kind, own in names.items():
+            if len(own) != len(keys.get(kind, ())):
+                raise GraphError(
+                    f'of the kind "{kind}", the graph has {len(own):,} and the file {len(keys.get(kind, ())):,}'
+                )
+            pairs |= zip(keys[kind], _in_order_of_making(own))
+        for key, name in pairs.items():
+            shape, stated = arrays.lazy(key).shape, symbol.nodes[symbol.variables[name]].get("__shape__", Ints, ())
+            if stated and (len(stated) != len(shape) or any(0 < want != have for want, have in zip(stated, shape))):
+                raise GraphError(f'"{key}" has shape {shape}, but would be "{name}", of shape {stated}')
+    return {key: pairs[key] for key in arrays}
 
 
-def _block_prefixes(names: Collection[str]) -> list[str]:
-    """What all names start with, cut at an underscore, and leaving each the name of its layer."""
-    columns = zip(*(name.split("_")[:-2] for name in names))
+def _in_order_of_making(names: Sequence[str]) -> list[str]:
+    """A graph lists layers as they run, and a file as they were made. Gluon's counters tell that within one scope."""
+    scopes = [re.sub(r"\d+_(running_|moving_)?[a-z]+$", "", name) for name in names]
+    members: dict[str, list[str]] = {}
+    for scope, name in sorted(zip(scopes, names), key=lambda pair: _counters(pair[1]), reverse=True):
+        members.setdefault(scope, []).append(name)
+    return [members[scope].pop() for scope in scopes]
+
+
+def _counters(name: str) -> list[tuple[int, str]]:
+    """The numbers in a name, in a form that sorts as they do."""
+    return [(len(digits), digits) for digits in re.findall(r"\d+", name)]
+
+
+def renumbered_pairs(wanted: Collection[str], offered: Collection[str]) -> dict[str, str]:
+    """Each wanted name to the offered one that differs only in a block's prefix and in Gluon's counters.
+
+    Empty unless that pairs all of both.
+    """
+    ours, theirs = _stems(wanted), _stems(offered)
+    return dict(zip(ours, theirs)) if list(ours.values()) == list(theirs.values()) else {}
+
+
+def _stems(names: Collection[str]) -> dict[str, str]:
+    """Each name less its numbers and the common prefix, sorted by that and then by the numbers."""
+    letters = {name: re.sub(r"\d+", "", name) for name in names}
+    prefix = _shared_prefixes(letters.values(), kept=1)[-1]
+    ordered = sorted(names, key=lambda name: (letters[name], _counters(name)))
+    return {name: letters[name].removeprefix(prefix) for name in ordered}
+
+
+def _differing_prefixes(weights: Collection[str], keys: Collection[str]) -> tuple[str, str] | None:
+    """A prefix of the graph's and one of the file's, without which every weight has a key. Each keeps its layer's name."""
+    for ours, theirs in itertools.product(*(_shared_prefixes(names, kept=2)[:9] for names in (weights, keys))):
+        if all(theirs + name.removeprefix(ours) in keys for name in weights):
+            return ours, theirs
+    return None
+
+
+def _shared_prefixes(names: Iterable[str], kept: int) -> list[str]:
+    """What all names start with, shortest first. Each ends a word, and leaves every name `kept` words."""
+    columns = zip(*(re.split(r"(?<=[_/.])", name)[:-kept] for name in names))
     shared = [column[0] for column in itertools.takewhile(lambda column: len(set(column)) == 1, columns)]
-    return ["".join(f"{part}_" for part in shared[:count]) for count in range(min(len(shared), 8) + 1)]
+    return list(itertools.accumulate(shared, initial=""))
 
 
 def _some(names: Iterable[str]) -> str:

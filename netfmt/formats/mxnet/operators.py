@@ -33,7 +33,11 @@ _SPELLINGS = {
     "reverse": "flip",
     "slice": "crop",
     "sum": "sum_axis",
+    "_linalg_det": "_npi_det",
+    "_linalg_inverse": "_npi_inv",
+    "_linalg_slogdet": "_npi_slogdet",
     "_np_cumsum": "cumsum",
+    "gamma": "_npx_gamma",
     "_npi_absolute": "_npi_abs",
     "_npi_broadcast_to": "_np_broadcast_to",
     "_npx_reshape": "_npi_reshape",
@@ -55,7 +59,7 @@ _ONCE_WITHOUT_PREFIX = """
 # NumPy mode has these under a prefix, in lower case. MXNet itself saves them by the names here.
 _SHARED_WITH_NUMPY_MODE = """
     Activation BatchNorm Cast Convolution Deconvolution Dropout Embedding FullyConnected LayerNorm LeakyReLU Pooling RNN
-    ROIPooling SequenceMask argsort batch_dot clip erf expand_dims gamma gammaln gather_nd log_softmax one_hot
+    ROIPooling SequenceMask argsort batch_dot clip erf expand_dims gammaln gather_nd log_softmax one_hot
     pick reshape_like shape_array slice smooth_l1 softmax sort take tile topk
     _full _hypot_scalar _linspace _maximum_scalar _minimum_scalar _rnn_param_concat
 """.split()  # noqa: SIM905
@@ -64,6 +68,7 @@ _MOVED_IN_2 = """
     all any atleast_1d atleast_2d atleast_3d copy cumsum diag diagflat diagonal dot max min moveaxis prod roll squeeze
     sum trace transpose
 """.split()  # noqa: SIM905
+_LINEAR_ALGEBRA = "gemm gemm2 det slogdet inverse potrf potri syrk trmm trsm sumlogdiag extractdiag makediag".split()  # noqa: SIM905
 
 
 def _snake_case(name: str) -> str:
@@ -74,7 +79,7 @@ def _snake_case(name: str) -> str:
 ALIASES = {
     **{name: name.lower() for name in _CAPITALIZED},
     **{f"_{name.replace('_', '')}Scalar": f"{name.lower()}_scalar" for name in _CAPITALIZED},
-    **{f"linalg_{name}": f"_linalg_{name}" for name in ("gemm", "gemm2", "det", "slogdet", "inverse", "potrf")},
+    **{f"linalg_{name}": f"_linalg_{name}" for name in _LINEAR_ALGEBRA},
     **{f"{prefix}{_snake_case(name)}": name for name in _SHARED_WITH_NUMPY_MODE for prefix in ("_npi_", "_npx_")},
     **{f"_npi_{name}": f"_np_{name}" for name in _MOVED_IN_2},
     **{name: f"_contrib_{name}" for name in _ONCE_WITHOUT_PREFIX},
@@ -116,7 +121,11 @@ WEIGHT_INPUTS = {
 OUTPUT_NAMES = {
     **dict.fromkeys(BATCH_NORMS, ("output", "mean", "var")),
     "LayerNorm": ("output", "mean", "std"),
-    **dict.fromkeys(("sort", "_contrib_box_nms", "_linalg_det"), ("output0",)),
+    **dict.fromkeys(("sort", "_contrib_box_nms", "_linalg_det", "_linalg_slogdet", "moments"), ("output0",)),
+    **dict.fromkeys(("_npi_norm", "_npi_average"), ("output0",)),
+    **dict.fromkeys(("_npi_concatenate", "_npi_hstack", "_npi_dstack", "_npi_matmul"), ("out",)),
+    "_npi_std": ("std",),
+    "_npi_var": ("var",),
     "make_loss": ("loss",),
     "RNN": ("output", "state_output", "statecell_output"),
     "_contrib_MultiBoxTarget": ("loc_target", "loc_mask", "cls_target"),

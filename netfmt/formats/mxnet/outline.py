@@ -13,7 +13,7 @@ from netfmt.model.tensors import Tensors
 
 def outline_of(symbol: Symbol, arrays: Tensors, options: ReadOptions) -> Outline:
     """Labels are left out. Shapes are those that the import rules can reach, and what they refuse is no problem."""
-    matching = matched(symbol, arrays)
+    matching = matched(symbol, arrays, options)
     boundary = Boundary(symbol, matching.tensors, options)
     walk = infer_types(boundary, options)
     graph = GraphOutline("main", list(boundary.inputs.values()), [symbol.name_of(ref) for ref in boundary.outputs], [])

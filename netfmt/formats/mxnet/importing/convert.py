@@ -40,7 +40,7 @@ class Imported(NamedTuple):
 def import_symbol(symbol: Symbol, arrays: Tensors, options: ReadOptions) -> Imported:
     """The keys of `arrays` may have roles. Its `frozen` names become parameters that need no gradient."""
     context = _context(options)
-    matching = matched(symbol, arrays)
+    matching = matched(symbol, arrays, options)
     boundary = Boundary(symbol, matching.tensors, options, drops_outputs=True)
     if options.inputs:
         _complete_cut(boundary, options, context)
