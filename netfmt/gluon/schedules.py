@@ -61,9 +61,8 @@ class ArchiveSchedule:
                 left = 1 - _progress(batch, polynomial.max_iter) if polynomial.power else 1
                 if left < 0 and not self._has_warned:
                     self._has_warned = True
-                    warn(
-                        f"the polynomial schedule has ended, so the rate stays at 0, where nnabla's {_past_the_end(polynomial.power)}"
-                    )
+                    theirs = _past_the_end(polynomial.power)
+                    warn(f"the polynomial schedule has ended, so the rate stays at 0, where nnabla's {theirs}")
                 return math.pow(max(left, 0), polynomial.power)
             case "Cosine":
                 return (1 + math.cos(math.pi * _progress(batch, solver.cosine_scheduler_param.max_iter))) / 2

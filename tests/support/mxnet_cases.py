@@ -288,7 +288,7 @@ case("size_told_late", op("negative", _counted), op("elemwise_add", _ones, x(5, 
 single("UpSampling", x(B, 1, 2, 3), scale=3, sample_type="nearest", num_args=1)
 variants(
     "UpSampling",
-    [x(B, 1, 2, 2), x(B, 1, 1, 1)],
+    [x(B, 1, 3, 3), x(B, 1, 2, 2)],
     {},
     {"multi_input_mode": "sum"},
     scale=2,

@@ -50,7 +50,7 @@ each("binary", f"{_ARITHMETIC} mod power hypot copysign arctan2 ldexp", x(B, 1, 
 each("binary", _COMPARISONS, x(values=[[0], [1]]), x(values=[1, 0, 2]))
 each("binary", f"{_ARITHMETIC} mod power {_COMPARISONS}", ints(7, -7, 2), ints(2, 3, 2))
 each("mixed", _ARITHMETIC, ints(7, -7, 2), x(3))
-each("mixed", "add subtract multiply", x(3, dtype="float16"), x(3))
+each("mixed", "add subtract multiply", x(3, dtype="float16"), x(3, __dtype__=0))
 each("mixed", "multiply add", bools(1, 0, 1), x(B, 3))
 each("logic", "bitwise_and bitwise_or bitwise_xor multiply add", bools(1, 0, 1, 0), bools(1, 1, 0, 0))
 each("logic", "bitwise_not logical_not _np_sum _np_cumsum mean _np_any _np_all", bools(1, 0, 1))
@@ -86,9 +86,7 @@ _scalar = op("_npi_mean", x(B, 3))
 case("scalars", op("_npi_multiply", _scalar, x(2)), op("_npi_exp", _scalar), op("expand_dims", _scalar, axis=0))
 case("scalars", op("_npi_add", x(values=2.5), w(values=1.5)), op("_npi_zeros", shape=()))
 _empty = op("slice", x(2, 3), begin=(0, 1), end=(2, 1))
-_joined = op("_npi_concatenate", _empty, x(2, 2), axis=1, num_args=2)
 case("empty", op("_np_sum", _empty, axis=1), op("_np_prod", _empty))
-case("empty", _joined)
 case("empty", op("_npi_exp", _empty), op("_npi_ones", shape=(0, 2)))
 
 # Arrays

@@ -11,7 +11,7 @@ from netfmt.formats.left_out import warn_of_losses
 from netfmt.formats.mxnet.arrays import is_array_file, read_arrays, without_notes, write_arrays
 from netfmt.formats.mxnet.bundles import is_bundle
 from netfmt.formats.mxnet.checkpoint import Checkpoint, checkpoint_of, write_checkpoint
-from netfmt.formats.mxnet.symbol import Symbol, encoded, is_symbol, read_document, symbol_of, with_bare_labels
+from netfmt.formats.mxnet.symbol import Symbol, encoded, is_symbol, runnable_document, symbol_of
 from netfmt.formats.options import ReadOptions, WriteOptions
 from netfmt.formats.validation import as_shapes
 from netfmt.io.files import Destination, Source, replacing
@@ -65,11 +65,11 @@ def _imported(checkpoint: Checkpoint, arrays: Model, options: ReadOptions) -> "P
 
 
 def stored_symbol(sources: Sequence[Source], options: ReadOptions) -> bytes:
-    """The symbol file that `read` would convert, as real MXNet can run it with no labels."""
+    """The symbol file that `read` would convert, as MXNet 1.9 can run it with no labels."""
     checkpoint = _opened(sources, options)[0]
     if checkpoint.symbol is None:
         raise _no_graph(sources)
-    return encoded(with_bare_labels(checkpoint.document()))
+    return encoded(runnable_document(checkpoint.document()))
 
 
 def write(destination: Destination, suffix: str, model: Model, options: WriteOptions) -> list[Path]:

@@ -130,7 +130,7 @@ def _stems(names: Collection[str]) -> dict[str, str]:
 
 
 def _differing_prefixes(weights: Collection[str], keys: Collection[str]) -> tuple[str, str] | None:
-    """A prefix of the graph's and one of the file's, without which every weight has a key. Each keeps its layer's name."""
+    """A prefix of the graph's and one of the file's, without which every weight has a key of its layer's name."""
     for ours, theirs in itertools.product(*(_shared_prefixes(names, kept=2)[:9] for names in (weights, keys))):
         if all(theirs + name.removeprefix(ours) in keys for name in weights):
             return ours, theirs

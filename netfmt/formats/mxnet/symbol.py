@@ -11,7 +11,6 @@ from netfmt import limits
 from netfmt.errors import FormatError, LimitError, UsageError, listed, rewording, unknown_name
 from netfmt.formats.mxnet import operators
 from netfmt.formats.mxnet.attributes import Bounds, parsed
-from netfmt.formats.mxnet.operators import ALIASES, LOSS_HEADS
 from netfmt.graph.names import UniqueNames
 from netfmt.io.files import Source
 
@@ -299,16 +298,26 @@ def encoded(document: dict[str, Any]) -> bytes:
     return json.dumps(document, indent=2, ensure_ascii=False).encode()  # MXNet does not read \u escapes
 
 
-def with_bare_labels(document: dict[str, Any]) -> dict[str, Any]:
-    """Nodes that only prepare labels become variables. MXNet infers the shape of a label, but not through a Reshape."""
-    nodes = list(document["nodes"])
-    labels: set[int] = set()
-    data = {ref[0] for ref in document["heads"]}
-    for node in nodes:
-        is_head = ALIASES.get(node["op"], node["op"]) in LOSS_HEADS
-        for position, (source, output, *_) in enumerate(node["inputs"] if node["op"] != "null" else ()):
-            (labels if is_head and position and not output else data).add(source)
-    prepared = [index for index in sorted(labels - data) if nodes[index]["op"] != "null"]
-    for index in prepared:
-        nodes[index] = {"op": "null", "name": f"prepared_label{index}", "inputs": []}
-    return document | {"nodes": nodes, "arg_nodes": [*document.get("arg_nodes", ()), *prepared]}
+def runnable_document(document: dict[str, Any]) -> dict[str, Any]:
+    """With old arguments respelled, and a plain variable for each label that is computed.
+
+    MXNet infers the shape of a loss head's label, but not through the nodes that prepare it.
+    """
+    nodes, labels = [], list[dict[str, Any]]()
+    version = _number(document, "mxnet_version", _UNVERSIONED)
+    for entry in document["nodes"]:
+        entry, op = dict(entry), operators.ALIASES.get(entry["op"], entry["op"])
+        if key := next((key for key in ("param", "attrs", "attr") if key in entry), None):
+            node = Node(op, entry["name"], [], dict(entry[key]), {})
+            _modernize(node, version)
+            entry |= {"op": entry["op"] if node.op == op else node.op, key: node.arguments}
+        if op in operators.LOSS_HEADS:
+            entry["inputs"] = inputs = list(entry["inputs"])
+            for position, (source, *_) in enumerate(inputs[1:], 1):
+                if document["nodes"][source]["op"] != "null":
+                    inputs[position] = [len(document["nodes"]) + len(labels), 0, 0]
+                    labels.append({"op": "null", "name": f"prepared_label{len(labels)}", "inputs": []})
+        nodes.append(entry)
+    variables = [*document.get("arg_nodes", ()), *range(len(nodes), len(nodes) + len(labels))]
+    kept = {key: value for key, value in document.items() if key != "node_row_ptr"}
+    return kept | {"nodes": nodes + labels, "arg_nodes": variables}

@@ -7,6 +7,7 @@ a function in the graph. It may also name these keywords:
     training: whether to keep what acts only in training.
     numpy_shapes: whether arrays may have no axes or no elements.
     node: the Node itself.
+    readers: the needed Nodes that read its outputs, or None if one of those is an output of the graph.
     subgraphs: a Subgraph for each of the node's.
     values_of: a ValuesOf, for a rule that needs a weight's numbers to build its graph.
 """

@@ -82,7 +82,13 @@ def _context(options: ReadOptions) -> Context:
 
 def _walk(boundary: Boundary, sizes: Sizes, context: Context) -> Walk:
     values = boundary.values(sizes)
-    return Walk(boundary.symbol, boundary.order, values, dataclasses.replace(context, weights=boundary.stored(values)))
+    return Walk(
+        boundary.symbol,
+        boundary.order,
+        boundary.outputs,
+        values,
+        dataclasses.replace(context, weights=boundary.stored(values)),
+    )
 
 
 def _quiet_walk(boundary: Boundary, context: Context) -> Walk:

@@ -58,7 +58,7 @@ class _Subgraph:
         if len(inputs) != len(symbol.inputs):
             raise ShapeError(f"its subgraph has {len(symbol.inputs)} inputs, but gets {len(inputs)}")
         limits.spend("a subgraph", nodes=len(symbol.nodes))
-        walk = Walk(symbol, symbol.behind(symbol.heads), dict(zip(symbol.inputs, inputs)), self.context)
+        walk = Walk(symbol, symbol.behind(symbol.heads), symbol.heads, dict(zip(symbol.inputs, inputs)), self.context)
         walk.refusals.raise_any(TASK)
         if walk.faults:
             raise walk.faults[0]
@@ -66,13 +66,20 @@ class _Subgraph:
 
 
 class Walk:
-    """Converts the nodes at `order`, given the `values` that are known. The rest are passed over.
+    """Converts the nodes at `order`, which lead to `ends`, given the `values` that are known. It passes over the rest.
 
     Recurrent layers start from zeros whose batch size, or more, is left open. Each such size gets a symbol of its own,
     until a node joins it with a known size. Then the nodes that waited for it are converted again.
     """
 
-    def __init__(self, symbol: Symbol, order: Sequence[int], values: Mapping[Ref, Variable], context: Context) -> None:
+    def __init__(
+        self,
+        symbol: Symbol,
+        order: Sequence[int],
+        ends: Sequence[Ref],
+        values: Mapping[Ref, Variable],
+        context: Context,
+    ) -> None:
         self.symbol = symbol
         self.values = dict(values)
         self.refusals = Refusals()
@@ -83,6 +90,11 @@ class Walk:
         self._open_sizes: dict[tuple[int, int], Dim] = {}
         self._settled: dict[Dim, Dim] = {}
         operators = [index for index in order if not symbol.nodes[index].is_variable]
+        self._ends = {ref.node for ref in ends}
+        self._readers: dict[int, list[Node]] = {}
+        for index in operators:
+            for source in {ref.node for ref in symbol.nodes[index].data_inputs}:
+                self._readers.setdefault(source, []).append(symbol.nodes[index])
         for index in operators:
             self._attempt(index)
             if self.faults and context.stops_at_fault:
@@ -188,5 +200,6 @@ class Walk:
             numpy_shapes=self.symbol.numpy_shapes,
             subgraphs=[_Subgraph(symbol, context) for symbol in node.subgraphs],
             values_of=context.values_of,
+            readers=None if index in self._ends else self._readers.get(index, []),
             **filled,
         )

@@ -42,7 +42,7 @@ def upsampling(
     rank("its input", x.shape, 4)
     sizes = [size * scale for size in x.shape[2:]]
     parts = [resize(x, (*x.shape[:2], *sizes), "nearest", "asymmetric", scales=(1, 1, scale, scale))]
-    parts += [resize(part, (*part.shape[:2], *sizes), "nearest", "half_pixel") for part in others]
+    parts += [resize(part, (*part.shape[:2], *sizes), "nearest", "asymmetric") for part in others]
     return add_n(*parts) if multi_input_mode == "sum" else concatenate(parts, 1)
 
 

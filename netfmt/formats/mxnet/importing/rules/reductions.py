@@ -8,7 +8,7 @@ from netfmt.formats.mxnet.attributes import Ints
 from netfmt.formats.mxnet.importing.book import imports, one_of
 from netfmt.formats.mxnet.importing.dtypes import as_float, cast_to, dtype_named
 from netfmt.graph.build import ranking
-from netfmt.graph.build.arithmetic import divide, equal, multiply, subtract, where
+from netfmt.graph.build.arithmetic import divide, equal, subtract, where
 from netfmt.graph.build.constants import full, size_as_value
 from netfmt.graph.build.layout import along, expand, positions_along, reshape, slice_axis, squeeze, unsqueeze, with_rank
 from netfmt.graph.dims import size_of
@@ -177,9 +177,9 @@ def average(x: Variable, weights: Variable | None = None, *, axis: Ints | None =
     if weights is None:
         mean = numpy_mean(x, axis=axis)
         return [mean, expand(_count(x, axes), mean.shape)]
-    weights = expand(weights if weights.ndim == x.ndim else along(weights, axes[0], x.ndim), x.shape)
-    total = F.sum(weights, axes)
-    return [F.sum(multiply(x, weights), axes) / total, total]
+    is_whole = weights.ndim == x.ndim
+    total = F.sum(weights, axes if is_whole else 0)
+    return [divide(F.sum(x * (weights if is_whole else along(weights, axes[0], x.ndim)), axes), total), total]
 
 
 @imports("_npi_norm", limit="no norm that needs singular values")
