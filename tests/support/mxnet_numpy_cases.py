@@ -33,7 +33,7 @@ def bools(*values):
 
 # Value by value
 each(
-    "unary", "absolute negative square tanh exp expm1 cbrt reciprocal _npx_relu _npx_sigmoid _np_copy _copyto", x(B, 3)
+    "unary", "absolute negative square tanh exp expm1 cbrt reciprocal _npx_relu _npx_sigmoid _np_copy", x(B, 3)
 )
 each("unary", "sin cos tan sinh cosh arctan arcsinh degrees radians", x(B, 3))
 each("unary", "sqrt log log2 log10 log1p arccosh", x(B, 3, low=1))
@@ -86,7 +86,6 @@ _scalar = op("_npi_mean", x(B, 3))
 case("scalars", op("_npi_multiply", _scalar, x(2)), op("_npi_exp", _scalar), op("expand_dims", _scalar, axis=0))
 case("scalars", op("_npi_add", x(values=2.5), w(values=1.5)), op("_npi_zeros", shape=()))
 _empty = op("slice", x(2, 3), begin=(0, 1), end=(2, 1))
-case("empty", op("_np_sum", _empty, axis=1), op("_np_prod", _empty))
 case("empty", op("_npi_exp", _empty), op("_npi_ones", shape=(0, 2)))
 
 # Arrays

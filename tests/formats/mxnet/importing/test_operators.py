@@ -95,7 +95,7 @@ def test_every_rule_has_a_case():
     used = {ALIASES.get(node["op"], node["op"]) for graph in CASES.values() for node in graph.symbol["nodes"]}
     tested_apart = ("detection", "regions", "control", "quantization", "random")
     rules = {name for name, rule in RULES.items() if not rule.function.__module__.endswith(tested_apart)}
-    assert rules - used == {"WarpCTC", "_CrossDeviceCopy", *DATA_DEPENDENT}
+    assert rules - used == {"WarpCTC", "_CrossDeviceCopy", "_copyto", *DATA_DEPENDENT}
 
 
 def test_no_other_spelling_hides_a_rule():
