@@ -11,7 +11,8 @@ import mxnet as mx
 from netfmt.api import load, save
 from netfmt.checkpoint import Saver
 from netfmt.checkpoint.savers import with_extension
-from netfmt.errors import UsageError, listed, naming
+from netfmt.errors import UsageError, collecting_warnings, listed, naming, warn
+from netfmt.formats.nnp.compatibility import incompatibilities
 from netfmt.gluon.capture import captured, without_network
 from netfmt.gluon.checks import require_trainer
 from netfmt.gluon.restoring import restore_block
@@ -104,7 +105,9 @@ class NnpSaver(Saver):
         self._subjects = [_subject(block, input_shapes, trainer, loss)]
 
     def save(self, path: PathLike) -> list[Location]:
-        return [written for file, subject in self._files(path) for written in save(file, subject._checkpoint())]
+        return [
+            written for file, subject in self._files(path) for written in _save_checkpoint(file, subject._checkpoint())
+        ]
 
     def restore(self, path: PathLike) -> None:
         for file, subject in self._files(path):
@@ -120,6 +123,17 @@ class NnpSaver(Saver):
     def _files(self, path: PathLike) -> list[tuple[Path, Resumable]]:
         first = with_extension(path, ".nnp")
         return [(first.with_suffix(f".{n}.nnp") if n else first, subject) for n, subject in enumerate(self._subjects)]
+
+
+def _save_checkpoint(path: PathLike, model: Model) -> list[Location]:
+    """With no word of nnabla's loaders, which a checkpoint need never meet. `netfmt verify` tells of those."""
+    with collecting_warnings() as warnings:
+        written = save(path, model)
+    of_loaders = {found.message for found in incompatibilities(model)} if warnings else set()
+    for message in warnings:
+        if message not in of_loaders:
+            warn(message)
+    return written
 
 
 class OnnxSaver(Saver):

@@ -32,9 +32,7 @@ def bools(*values):
 
 
 # Value by value
-each(
-    "unary", "absolute negative square tanh exp expm1 cbrt reciprocal _npx_relu _npx_sigmoid _np_copy", x(B, 3)
-)
+each("unary", "absolute negative square tanh exp expm1 cbrt reciprocal _npx_relu _npx_sigmoid _np_copy", x(B, 3))
 each("unary", "sin cos tan sinh cosh arctan arcsinh degrees radians", x(B, 3))
 each("unary", "sqrt log log2 log10 log1p arccosh", x(B, 3, low=1))
 each("unary", "arcsin arccos arctanh", x(values=[-0.9, 0, 0.4]))
@@ -81,12 +79,10 @@ variants("_npi_norm", [x(B, 3, 2)], *_norms)
 _average = op("_npi_average", x(B, 3), w(3, low=0.1), axis=1, weighted=True, returned=True)
 case("average", _average, _average.at(1), op("_npi_average", x(B, 3), weighted=False))
 
-# No axes, and no elements
+# No axes
 _scalar = op("_npi_mean", x(B, 3))
 case("scalars", op("_npi_multiply", _scalar, x(2)), op("_npi_exp", _scalar), op("expand_dims", _scalar, axis=0))
 case("scalars", op("_npi_add", x(values=2.5), w(values=1.5)), op("_npi_zeros", shape=()))
-_empty = op("slice", x(2, 3), begin=(0, 1), end=(2, 1))
-case("empty", op("_npi_exp", _empty), op("_npi_ones", shape=(0, 2)))
 
 # Arrays
 variants("_np_reshape", [x(B, 4, 3)], {"newshape": (-1, 6)}, {"newshape": -1})

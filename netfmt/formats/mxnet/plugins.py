@@ -107,7 +107,7 @@ def skeleton(nodes: Sequence[Node]) -> str:
         function = name.strip("_").lower() if _is_identifier(name.strip("_").lower()) else f"operator{number}"
         lines += ["", f"@netfmt.mxnet_operator({name!a})", f"def {function}({', '.join(parameters)}):"]
         lines.append("    return ...  # its outputs, built with F")
-    return "\n".join(f"    {line}".rstrip() for line in lines)
+    return "\n".join(f"    {line}" for line in lines)
 
 
 def _is_identifier(name: str) -> bool:

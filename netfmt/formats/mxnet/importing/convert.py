@@ -132,7 +132,7 @@ def _raise_refusals(walk: Walk) -> None:
     def with_skeleton(message: str) -> str:
         unknown = {(node.type, node.name) for node in walk.refusals.nodes if node.reason == NO_RULE}
         nodes = [node for node in _all_nodes(walk.symbol) if (node.op, node.name) in unknown]
-        offer = f". To supply a rule, complete this file and pass it with {option('plugin')}:\n\n{skeleton(nodes)}"
+        offer = f". To supply a rule, complete this file and pass it with {option('plugin')}:\n{skeleton(nodes)}"
         return message + offer if nodes else message
 
     with rewording(with_skeleton, UnsupportedError):
