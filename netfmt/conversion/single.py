@@ -215,7 +215,7 @@ def convert(
         raise MismatchError(f"{target} was not written: {error}") from None
     result.inputs, result.outputs = list(written.interface.inputs.values()), list(written.interface.outputs.values())
     result.board = written.board
-    if result.files and writes_epoch and isinstance(target, Path):
+    if result.files and writes_epoch:
         warn_of_later_epoch(target, options.epoch)
     return result
 

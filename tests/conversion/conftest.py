@@ -1,7 +1,10 @@
+import dataclasses
+
 import pytest
 
 import netfmt
 from netfmt.cli import main
+from netfmt.conversion.writing import Writer
 from tests.support.lenet import lenet
 
 
@@ -25,3 +28,19 @@ def command(folder, capsys):
         return printed
 
     return run
+
+
+@pytest.fixture
+def miswrite(monkeypatch):
+    """Makes `convert` write what `change` makes of each Program. `output` changes only the output of that name."""
+
+    def install(change, output=None):
+        def write_program(writer, path, program, write=Writer.write_program):
+            if output is None:
+                return write(writer, path, change(program))
+            outputs = program.outputs | {output: change(program.outputs[output])}
+            return write(writer, path, dataclasses.replace(program, outputs=outputs))
+
+        monkeypatch.setattr(Writer, "write_program", write_program)
+
+    return install

@@ -1,7 +1,11 @@
 """What `netfmt convert` can change on the way, and whole folders."""
 
 import json
+import os
+import re
 import shutil
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -10,6 +14,7 @@ import pytest
 import netfmt
 from netfmt import functions as F
 from tests.support.report_models import model_of
+from tests.support.small_models import save_onnx
 
 X = {"x": np.random.default_rng(0).random((3, 1, 28, 28), np.float32)}
 
@@ -223,3 +228,86 @@ def test_the_arrays_of_a_checkpoint_keep_their_roles(command, folder):
     command("convert lenet.nnp m-symbol.json")
     command("convert m-symbol.json copy.params")
     assert (folder / "copy.params").read_bytes() == (folder / "m-0000.params").read_bytes()
+
+
+@pytest.mark.parametrize("flags", ["--strip-prefix net_", "--rename net_="])
+@pytest.mark.parametrize("middle", ["a.params", "a.safetensors"])
+def test_a_renamed_auxiliary_state_stays_one(command, folder, flags, middle):
+    netfmt.save("m.params", netfmt.Model(parameters={"arg:net_gamma": np.ones(2), "aux:net_mean": np.ones(2)}))
+    command(f"convert m.params {middle} {flags}")
+    command(f"convert {middle} out.params")
+    assert re.findall(rb"a(?:rg|ux):[a-z_]+", (folder / "out.params").read_bytes()) == [b"arg:gamma", b"aux:mean"]
+
+
+@pytest.mark.parametrize("target", ["b.onnx", "b.nnp"])
+def test_float16_leaves_a_table_of_integers_alone(command, target):
+    weights = "int64[3] t = {70001, 2049, 5}, float[3] w = {0.1, 0.2, 0.3}"
+    nodes = "y = Gather(t, x) z = Gather(w, x)"
+    save_onnx("a.onnx", f"g (int64[N] x) => (int64[N] y, float[N] z) <{weights}> {{ {nodes} }}")
+    command(f"convert a.onnx {target} --dtype float16")
+    outputs = netfmt.run(target, {"x": [0, 1]})
+    assert outputs["y"].tolist() == [70001, 2049]
+    assert outputs["z"].tolist() == np.float16([0.1, 0.2]).tolist()
+
+
+@pytest.mark.parametrize("target", ["a.onnx", "a.nnp", "a.safetensors"])
+def test_float16_says_what_it_flushes_to_zero(command, target):
+    assert "flushes" not in command(f"convert lenet.nnp {target} --dtype float16")
+    model = netfmt.load("lenet.nnp")
+    model.parameters["fc2/affine/b"] = np.float32([1e-9] * 5 + [0] + [1e-3] * 4)
+    netfmt.save("small.nnp", model)
+    printed = command(f"convert small.nnp {target} --dtype float16")
+    assert 'float16 flushes 5 small values to zero, in "fc2/affine/b". That is 50%' in printed
+
+
+def test_float16_says_that_it_rounds_whole_numbers(command):
+    np.savez("w.npz", rows=np.float32([1, 2049]))
+    assert 'rounds the whole numbers in "rows"' in command("convert w.npz w.h5 --dtype float16")
+
+
+@pytest.mark.parametrize(
+    ("target", "batch", "output"),
+    [("a.onnx", "batch", "y"), ("a.nnp", "batch", "y"), ("a-symbol.json", "batch", "y_output"), ("a.nnb", 1, "y")],
+)
+def test_the_report_has_the_inputs_and_outputs_as_written(command, target, batch, output):
+    report = json.loads(command(f"convert lenet.nnp {target} --json"))
+    assert report["inputs"] == [{"name": "x", "shape": [batch, 1, 28, 28], "dtype": "float32"}]
+    assert report["outputs"] == [{"name": output, "shape": [batch, 10], "dtype": "float32"}]
+
+
+def test_conversions_on_several_threads_leave_warnings_alone(folder):
+    netfmt.convert("lenet.nnp", "lenet.onnx")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        with ThreadPoolExecutor(4) as pool:
+            results = list(pool.map(lambda at: netfmt.convert("lenet.onnx", f"{at}.nnp"), range(8)))
+        netfmt.convert("lenet.nnp", "w.npz")
+    assert all(result.check.largest_error < 1e-5 for result in results)
+    assert ["no place for the networks" in str(warning.message) for warning in caught] == [True]
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs Linux's list of open files")
+@pytest.mark.parametrize("target", ["a-symbol.json", "a.nnp", "a.onnx", "a.nnb"])
+def test_no_staged_file_is_open_when_its_folder_goes(folder, monkeypatch, target):
+    netfmt.convert("lenet.nnp", "lenet.onnx")
+    held = []
+
+    def remove(path, *arguments, remove=shutil.rmtree, **options):
+        links = (os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd"))
+        held.append([link for link in links if link.startswith(os.path.realpath(path))])
+        remove(path, *arguments, **options)
+
+    monkeypatch.setattr(shutil, "rmtree", remove)
+    netfmt.convert("lenet.onnx", target)
+    assert held
+    assert not any(held)
+
+
+def test_sources_targets_and_inputs_can_be_urls(command, folder):
+    store = f"memory://{folder.name}"
+    command(f"convert lenet.nnp {store}/a.onnx")
+    netfmt.save(f"{store}/x.npz", netfmt.Model(parameters=X))
+    assert "on your inputs" in command(f"convert {store}/a.onnx {store}/m-symbol.json -i {store}/x.npz")
+    assert "largest error" in command(f"convert {store}/m-symbol.json {store}/b.nnp --optimize")
+    command(f"run {store}/b.nnp -i x={store}/x.npz -o y.npz")
+    np.testing.assert_allclose(*np.load("y.npz").values(), outputs_of("lenet.nnp"), atol=1e-6)

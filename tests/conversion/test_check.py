@@ -3,19 +3,15 @@
 import sys
 
 import numpy as np
-import onnx
-import onnx.parser
 import pytest
 
 import netfmt
+from netfmt import functions as F
 from netfmt.conversion.checking.values import largest_error
 from netfmt.conversion.writing import Writer
-from netfmt.graph.program import with_parameters
+from netfmt.graph.program import rewrite, with_parameters
 from netfmt.model.tensors import array_of
-
-
-def save_onnx(path, graph):
-    onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17, "custom": 1]> {graph}'), path)
+from tests.support.small_models import save_onnx
 
 
 @pytest.fixture
@@ -38,7 +34,9 @@ def faulty_writer(monkeypatch):
 
 
 def test_without_a_reference_it_says_that_no_values_were_compared(command):
-    assert "checked only structure and shapes" in command("convert lenet.nnp lenet.onnx")
+    printed = command("convert lenet.nnp lenet.onnx")
+    assert "checked only structure and shapes" in printed
+    assert "real nnabla, set --reference to auto" in printed
     assert "not checked" in command("convert lenet.nnp lenet.onnx --no-check")
 
 
@@ -124,6 +122,11 @@ def test_a_dry_run_lists_everything_and_a_cut_gets_past_it(command, folder):
         ([1e-4, 0.0], [2e-4, 0.0]),
         ([100_000], [100_001]),
         ([[1.0, 1]], [1.0, 1]),
+        ([2**60], [2**60 + 1]),
+        ([50_000.0, 3], [50_001.0, 3]),
+        ([-1e4, 0.5, 0.25], [-1e4, 0.5, 0.26]),
+        ([-1e4] * 99 + [-2e4, 0.5, 0.3, 0.25], [-1e4] * 99 + [-2e4, 0.5, 0.3, 0.26]),
+        ([-1e9, -10_000.2, -9999.5, 0.5, 0.3, 0.25], [-1e9, -10_000.2, -9999.5, 0.5, 0.3, 0.26]),
     ],
 )
 def test_what_counts_as_different(want, got):
@@ -147,3 +150,52 @@ def test_a_batch_that_the_exporter_fixed_is_checked_at_that_size(folder, nnabla,
     with pytest.warns(netfmt.NetfmtWarning, match="batch is fixed at 4"):
         check = netfmt.convert("a.nnp", "a-symbol.json", reference=[nnabla.python, mxnet.python]).check
     assert check.largest_error < 1e-5
+
+
+def test_a_value_near_zero_may_be_off_by_what_its_neighbours_are():
+    want = np.concatenate([np.linspace(5, 50, 20), [1e-7, 2e-7, 3e-7]])
+    assert largest_error({"y": want}, {"y": want + 1e-4}) == pytest.approx(1e-4)
+
+
+def test_the_line_says_who_ran_a_nnp(command):
+    command("convert lenet.nnp lenet.onnx")
+    assert "back.nnp (read back, and run by netfmt, not by nnabla)" in command("convert lenet.onnx back.nnp")
+
+
+def test_a_mask_does_not_hide_an_error_in_the_other_values(folder, miswrite):
+    save_onnx("a.onnx", "g (float[N,4] x) => (float[N,4] y) <float[4] m = {0, 0, -1e4, -1e4}> { y = Add(x, m) }")
+    miswrite(lambda y: y + 0.05, "y")
+    with pytest.raises(netfmt.MismatchError, match=r"off by up to 0\.05"):
+        netfmt.convert("a.onnx", "b.onnx")
+
+
+def test_a_tolerance_widens_or_narrows_the_check(command, miswrite):
+    save_onnx("a.onnx", "g (float[N,4] x) => (float[N,4] y) { y = Sin(x) }")
+    miswrite(lambda y: y * 1.005, "y")
+    command("convert a.onnx b.onnx", status=1)
+    command("convert a.onnx b.onnx --tolerance 1e-2")
+    miswrite(lambda y: y * (1.0005 / 1.005), "y")
+    command("convert a.onnx b.onnx")
+    command("convert a.onnx b.onnx --tolerance 1e-5", status=1)
+
+
+def test_a_source_that_magnifies_rounding_is_no_mismatch(folder, miswrite):
+    save_onnx("a.onnx", "g (float[N,1,4,4] x) => (float[N,1,4,4] y) { h = Mul(x, x) y = Sin(h) }")
+
+    def one_bit_off(program):
+        return rewrite(program, lambda call, x: [F.sin(x[0] * (1 + 2**-23))] if call.type == "Sin" else None)
+
+    miswrite(one_bit_off)
+    assert "rounding noise" in netfmt.convert("a.onnx", "b.onnx").check.summary
+
+
+def test_an_optimized_result_is_compared_with_its_source(command, monkeypatch):
+    assert "against lenet.nnp (run by netfmt, not by nnabla)" in command("convert lenet.nnp a.nnp --optimize")
+    monkeypatch.setattr("netfmt.graph.passes.optimize", lambda x: with_parameters(x, lambda n, w: (n, -array_of(w))))
+    command("convert lenet.nnp a.onnx --optimize", status=1)
+
+
+def test_an_nnb_is_read_back_and_compared(command, miswrite):
+    assert "largest error" in command("convert lenet.nnp a.nnb")
+    miswrite(lambda y: y * 1.1, "y")
+    command("convert lenet.nnp a.nnb", status=1)

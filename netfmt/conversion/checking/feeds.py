@@ -20,7 +20,7 @@ from netfmt.graph.dims import (
     size_text,
     substitute,
 )
-from netfmt.graph.dtypes import EXACT_INTEGERS, INDEX_INPUTS, PREDICATES
+from netfmt.graph.dtypes import EXACT_INTEGERS, INDEX_INPUTS, MOVES, PREDICATES
 from netfmt.graph.program import Program, fix_sizes
 from netfmt.graph.variable import Call, Variable
 from netfmt.model.tensors import Array
@@ -34,6 +34,7 @@ _TABLES = {
     **dict.fromkeys(("Gather", "Take", "TakeAlong", "ScatterAdd"), (1, 0)),
     **dict.fromkeys(("SoftmaxCrossEntropy", "CategoricalCrossEntropy", "TopNError", "ConfusionMatrix"), (1, 0)),
 }
+_ORDERINGS = ("Less", "LessEqual", "Greater", "GreaterEqual")
 _CONDITIONS = ("Where", "BoolGather", "BoolScatter", "BoolFill")
 # Functions whose result is an index whatever their input was.
 _MAKES_INDICES = ("ArgMax", "ArgMin", "TopK", "Max", "Min", "Sort", "TopKData", "SearchSorted", "NonZero", "Shape")
@@ -102,6 +103,7 @@ class FeedMaker:
         self._saved_sizes = {size: n for size, n in saved_sizes.items() if size in program.free_sizes and size != BATCH}
         self._bounds = _index_bounds(program, through_hashes=True)
         self._hard_bounds = _index_bounds(program, through_hashes=False)
+        self._compared = _compared_as_they_are(program)
         self._generator = np.random.default_rng(0)
         for name, x in sample.items():
             if x.shape != (shape := substitute(program.inputs[name].shape, self._given_sizes)):
@@ -159,25 +161,28 @@ class FeedMaker:
 
     def feed(self, sizes: SizeValues, kind: Kind) -> Feed:
         shapes = {name: require_fixed(substitute(x.shape, sizes)) for name, x in self.program.inputs.items()}
-        # Either of the first two axes can be that of time.
-        steps = min((size for shape in shapes.values() if len(shape) > 1 for size in shape[:2] if size > 1), default=1)
         inputs = {
             name: _repeated_to(self.sample[name], shapes[name])
             if name in self.sample
-            else np.asarray(self._drawn(name, x, shapes[name], kind, steps), x.dtype)
+            else np.asarray(self._drawn(name, x, shapes[name], kind, shapes), x.dtype)
             for name, x in self.program.inputs.items()
         }
         return Feed(inputs, sizes, kind)
 
-    def _drawn(self, name: str, x: Variable, shape: tuple[int, ...], kind: Kind, steps: int) -> Array:
+    def _drawn(
+        self, name: str, x: Variable, shape: tuple[int, ...], kind: Kind, shapes: Mapping[str, tuple[int, ...]]
+    ) -> Array:
         draw, is_float = self._generator, x.dtype.kind == "f"
         if x.dtype.kind == "b" or ("mask" in name.lower() and len(shape) < 4):
             mask = np.array(draw.integers(0, 2, shape))
             if shape and shape[-1] > 1:
                 mask[..., 0] = 1  # a row with nothing in it has no softmax
             return mask
-        if "length" in name.lower() and len(shape) == 1:
-            return draw.integers(1, steps + 1, shape)
+        if len(shape) == 1 and (x in self._compared or "length" in name.lower()):
+            # The length of each sequence. Of a sequence's first two axes, time is the one that is not the batch.
+            starts = [other[:2] for other in shapes.values() if len(other) > 1]
+            if steps := [sum(start) - shape[0] for start in starts if shape[0] in start]:
+                return draw.integers(1, min(steps) + 1, shape)
         if x in self._hard_bounds or (x in self._bounds and kind is not Kind.WIDE):
             return draw.integers(0, self._bounds[x], shape)
         if is_float and x in self._bounds:
@@ -220,6 +225,16 @@ def _repeated_to(array: Array, shape: tuple[int, ...]) -> Array:
         if have != want:
             array = array.take(np.arange(want) % max(have, 1), axis)
     return array
+
+
+def _compared_as_they_are(program: Program) -> set[Variable]:
+    """The variables whose own values are compared for order with another's, as lengths are with positions."""
+    compared: set[Variable] = set()
+    for call in reversed(program.calls):
+        keeps_values = call.type in MOVES or call.type in ("Cast", "Truncate", "Floor")
+        if call.type in _ORDERINGS or (keeps_values and not compared.isdisjoint(call.outputs)):
+            compared.update(call.present_inputs)
+    return compared
 
 
 def _index_bounds(program: Program, *, through_hashes: bool) -> dict[Variable, int]:
