@@ -82,9 +82,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    from netfmt.formats.registry import SUFFIXES
+
     options = {name: getattr(arguments, name) for name in _PASSED_ON} | flags.reading(arguments)
     options |= {"sample": read_inputs(arguments.arrays), "calibration": read_inputs(arguments.calibration)}
-    if len(arguments.files) == 1 and located(arguments.files[0]).is_dir():
+    # With a file as its target, a folder is one model.
+    names_file = located(arguments.target).name.lower().endswith(tuple(SUFFIXES))
+    if len(arguments.files) == 1 and (arguments.to or not names_file) and located(arguments.files[0]).is_dir():
         return _convert_folder(arguments, options)
     if arguments.jobs is not None:
         raise UsageError("--jobs is for a folder")

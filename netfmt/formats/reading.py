@@ -1,19 +1,21 @@
 """Reads one model from files of any formats."""
 
 import dataclasses
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, Any
 
 from netfmt import limits
-from netfmt.errors import UsageError, collecting_warnings, listed, naming, unknown_name
+from netfmt.errors import FileError, UsageError, collecting_warnings, listed, naming, unknown_name
 from netfmt.formats.layer_names import value_names
 from netfmt.formats.options import ReadOptions
 from netfmt.formats.registry import MXNET, NNP, Format, format_of
 from netfmt.formats.validation import as_count, as_encoding, as_names, as_path, as_paths, as_shapes
 from netfmt.graph.dims import Dim
 from netfmt.io.files import PathLike, Source
+from netfmt.io.locations import located
 from netfmt.message.dropped_constants import restore_constants
 from netfmt.message.selection import Selection
 from netfmt.model.model import Model
@@ -31,6 +33,18 @@ InputShapes = Mapping[str, Sequence[Dim | str]] | None
 
 def files_in(source: Files) -> list[File]:
     return list(source) if isinstance(source, Sequence) and not isinstance(source, str | bytes) else [source]
+
+
+def _open(file: File) -> Source:
+    """A folder stands for the one MXNet model in it. Asking a store costs a request, so that comes second."""
+    try:
+        return Source.open(file)
+    except FileError:
+        if not isinstance(file, str | os.PathLike) or not located(file).is_dir():
+            raise
+        from netfmt.formats.mxnet.checkpoint import symbol_in_folder
+
+        return Source.open(symbol_in_folder(located(file)))
 
 
 @dataclass(frozen=True)
@@ -68,7 +82,7 @@ class Reading:
         for file in files_in(source):
             if isinstance(file, str):
                 as_path("the file to read", file)
-            opened = Source.open(file)
+            opened = _open(file)
             groups.setdefault(format_of(opened), []).append(opened)
         if not groups:
             raise UsageError("the list of files is empty")

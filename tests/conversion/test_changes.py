@@ -311,3 +311,12 @@ def test_sources_targets_and_inputs_can_be_urls(command, folder):
     assert "largest error" in command(f"convert {store}/m-symbol.json {store}/b.nnp --optimize")
     command(f"run {store}/b.nnp -i x={store}/x.npz -o y.npz")
     np.testing.assert_allclose(*np.load("y.npz").values(), outputs_of("lenet.nnp"), atol=1e-6)
+
+
+def test_a_folder_with_one_checkpoint_is_that_model(command, folder):
+    (folder / "model").mkdir()
+    assert "holds no MXNet symbol" in command("convert model out.onnx", status=2)
+    command("convert lenet.nnp model/m-symbol.json")
+    command("convert model out.onnx")
+    np.testing.assert_allclose(outputs_of("out.onnx"), outputs_of("lenet.nnp"), atol=1e-6)
+    assert "--to onnx" in command("convert model out", status=2)

@@ -5,6 +5,7 @@ import pytest
 
 import netfmt
 from netfmt import functions as F
+from netfmt.conversion.checking.values import order_alike
 from netfmt.graph.program import rewrite
 from netfmt.graph.variable import Variable, apply
 from tests.support.report_models import model_of
@@ -124,3 +125,17 @@ def test_a_wrong_random_network_fails(sampling, miswrite, call_type, message):
     miswrite(changing(call_type, lambda y: y * 2))
     with pytest.raises(netfmt.MismatchError, match=message):
         netfmt.convert("a.onnx", "b.onnx")
+
+
+def test_equal_scores_may_come_in_any_order_in_mxnet(folder, mxnet):
+    nodes = [("null", "data", [], {}), ("relu", "scores", ["data"], {}), ("argsort", "order", ["scores"], {})]
+    save_mxnet("a", nodes)
+    check = netfmt.convert("a-symbol.json", "a.onnx", input_shapes={"data": (2, 99)}, reference=mxnet.python).check
+    assert IN_STAGES in check.summary
+
+
+@pytest.mark.parametrize(
+    ("got", "is_alike"), [([1, 0, 2], True), ([0, 0, 2], False), ([0, 2, 1], False), ([0, 1, 3], False)]
+)
+def test_which_orders_are_alike(got, is_alike):
+    assert order_alike(np.array([5, 5, 7]), np.arange(3), np.array(got), 0) == is_alike

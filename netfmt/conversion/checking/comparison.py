@@ -16,6 +16,7 @@ from netfmt.conversion.checking.runners import Run, Runner
 from netfmt.conversion.checking.stages import Stages, is_random, is_step, named_values, stages_of
 from netfmt.conversion.checking.values import Tolerance
 from netfmt.errors import MismatchError, NetfmtError, UsageError, option
+from netfmt.formats.registry import ONNX
 from netfmt.graph.dims import depends_on_data
 from netfmt.graph.dtypes import MOVES
 from netfmt.graph.names import UniqueNames
@@ -245,7 +246,15 @@ class Comparison:
         for run in runs:
             if isinstance(run, NetfmtError):
                 raise NotComparableError(str(run))
-        return [(feed, run, result) for feed, run, result in zip(feeds, runs, results) if isinstance(run, Run)]
+        triples = [(feed, run, result) for feed, run, result in zip(feeds, runs, results) if isinstance(run, Run)]
+        # Only ONNX says in which order equal values come.
+        for name, (sorted_name, axis) in () if self.job.source.reading.format is ONNX else self._stages.orders.items():
+            for feed, run, result in triples:
+                if {name, sorted_name} <= run.watched.keys() & feed.forced.keys() and values.order_alike(
+                    feed.forced[sorted_name], run.watched[name], result.watched[name], axis
+                ):
+                    run.watched[name] = result.watched[name]
+        return triples
 
     def _compare_in_stages(self, trials: list[Trial], actual: list[Arrays], *, is_random: bool) -> None:
         """With draws, the outputs are those of the second conversion, whose draws the source is given."""

@@ -48,11 +48,13 @@ class Stages:
     """The names of the values at which a network is split, in running order.
 
     `rounded` are those just behind a quantizer. `drawn` are those just behind a random draw, with the draw.
+    `orders` are positions that a sort gives, each with the value that was sorted and the axis.
     """
 
     values: list[str]
     rounded: Collection[str]
     drawn: dict[str, Call]
+    orders: dict[str, tuple[str, int]]
 
 
 def named_values(program: Program, known: Collection[str]) -> dict[str, Variable]:
@@ -82,9 +84,19 @@ def stages_of(program: Program, known: Collection[str]) -> Stages:
     # What is ahead of a draw is its distribution, which can be compared exactly.
     fed = [x for call in program.calls if is_step(call) for x in call.present_inputs]
     fed += [x for y in drawn for x in earlier(y)]
-    chosen = _nearest(fed, earlier, ends) | rounded | drawn.keys()
+    orders = {}
+    for call in program.calls:
+        if call.type == "TopK" and (keys := call.present_inputs[0]) in ends:
+            casts = [reader.outputs[0] for reader in readers[call.outputs[1]] if reader.type == "Cast"]
+            orders |= {y: (keys.name, call.arguments["axis"]) for y in (call.outputs[1], *casts) if y in ends}
+    chosen = _nearest(fed, earlier, ends) | rounded | drawn.keys() | orders.keys()
     values = [name for name, y in named.items() if y in chosen]
-    return Stages(values, {y.name for y in rounded}, {y.name: call for y, call in drawn.items()})
+    return Stages(
+        values,
+        {y.name for y in rounded},
+        {y.name: call for y, call in drawn.items()},
+        {y.name: order for y, order in orders.items()},
+    )
 
 
 def _nearest(

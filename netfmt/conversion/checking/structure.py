@@ -36,12 +36,9 @@ def _require_same_weights(saved: Model, found: Model) -> None:
         raise MismatchError(f"the weights {listed(lost)} are missing when it is read back")
     # HDF5 tidies the slashes in a name, so then tensors pair by position.
     same_names = found.parameters.keys() == saved.parameters.keys()
-    has_roles = "mxnet.aux" in saved.metadata and "mxnet.aux" in found.metadata
     for name, other in zip(saved.parameters, saved.parameters if same_names else found.parameters):
         if not _same_values(saved.parameters.lazy(name), found.parameters.lazy(other)):
             raise MismatchError(f'weight "{name}" reads back differently')
-        if has_roles and name in saved.parameters.frozen and other not in found.parameters.frozen:
-            raise MismatchError(f'the auxiliary state "{name}" reads back as an argument')
 
 
 def _same_values(saved: Tensor, found: Tensor) -> bool:

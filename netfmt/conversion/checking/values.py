@@ -95,6 +95,14 @@ def slack_for_flips(want: Array, got: Array) -> Array:
     return np.asarray(step if flips <= _FLIPPED_SHARE * want.size else 0.0)
 
 
+def order_alike(keys: Array, want: Array, got: Array, axis: int) -> bool:
+    """Whether two lists of positions along `axis` differ only in the order of equal keys."""
+    if want.shape != got.shape or not np.all((got >= 0) & (got < keys.shape[axis])):
+        return False
+    wanted, found = (np.take_along_axis(keys, positions.astype(np.intp), axis) for positions in (want, got))
+    return bool(np.array_equal(wanted, found) and np.diff(np.sort(got, axis), axis=axis).all())
+
+
 def _compare(want: Array, got: Array, tolerance: Tolerance, slack: Array | float) -> tuple[Array, Array]:
     """Each element's error, and whether it is too large."""
     want, got = want.ravel(), got.ravel()
