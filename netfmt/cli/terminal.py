@@ -18,6 +18,7 @@ from netfmt.model.text import printable
 
 _STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33"}
 _GAP = "  "
+_CONTINUED = "\n    "
 # A space, but not the one after a count or inside a shape.
 _BREAK = re.compile(r"(?<!\d) (?![\dB?*, ]{1,40}\))")
 _NARROWEST_COLUMN = 8
@@ -57,9 +58,13 @@ def styled(text: str, style: str | None, stream: TextIO | None = None) -> str:
 
 
 def complain(level: str, message: object) -> None:
-    """One line on stderr, however long. `level` is "error" or "warning"."""
+    """One line on stderr, however long. `level` is "error" or "warning".
+
+    Only a break before four spaces is kept, for a listing, so a name from a file cannot pass for a message of its own.
+    """
     label = styled(f"{level}:", "red" if level == "error" else "yellow", sys.stderr)
-    write(f"netfmt: {label} {escaped(without_secrets(str(message)), sys.stderr)}\n", sys.stderr)
+    lines = [escaped(line, sys.stderr) for line in without_secrets(str(message)).split(_CONTINUED)]
+    write(f"netfmt: {label} {_CONTINUED.join(lines)}\n", sys.stderr)
 
 
 def say(text: object = "", style: str | None = None, *, label: str = "") -> None:

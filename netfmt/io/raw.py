@@ -19,7 +19,7 @@ STORED_DTYPES = [
     np.dtype(f"<{code}") for code in ("b1", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8")
 ]
 
-_PLAIN_DTYPES = {dtype.newbyteorder(order) for dtype in STORED_DTYPES for order in "<>"}
+_PLAIN_DTYPES = {dtype.newbyteorder(order) for dtype in STORED_DTYPES for order in ("<", ">")}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 # A file is written as a list of these, so that its size is known before any tensor is read.

@@ -10,7 +10,7 @@ from functools import partial
 from typing import IO, NamedTuple
 
 import numpy as np
-from isal.isal_zlib import crc32
+from isal.isal_zlib import crc32, crc32_combine
 
 from netfmt import limits
 from netfmt.io.raw import ALIGNMENT, Piece, bytes_of, total_size
@@ -54,7 +54,7 @@ class _Copier:
     def __init__(self, file: IO[bytes], helper: Helper) -> None:
         self._file, self._helper = file, helper
         self._buffer, self._spare = (np.empty(_BUFFER_BYTES, np.uint8).data for _ in range(2))
-        self._filled, self._crc, self._is_writing = 0, 0, False
+        self._filled, self._is_writing = 0, False
 
     def add(self, data: bytes | memoryview) -> int:
         """Returns the CRC-32 of this data."""
@@ -66,11 +66,8 @@ class _Copier:
             self._is_writing = True
         return self._fill(data, crc)
 
-    def finish(self) -> int:
-        """Write the rest. Returns the CRC-32 of all that was added since the last call."""
+    def finish(self) -> None:
         self._file.write(self._full_buffer())
-        crc, self._crc = self._crc, 0
-        return crc
 
     def _fill(self, data: bytes | memoryview, crc: int) -> int:
         copy = self._buffer[self._filled : self._filled + len(data)]
@@ -81,7 +78,6 @@ class _Copier:
     def _full_buffer(self) -> memoryview:
         """What is to be written next, once the write before it has ended."""
         full = self._buffer[: self._filled]
-        self._crc = crc32(full, self._crc)
         if self._is_writing:
             self._helper.result()
         self._buffer, self._spare, self._filled, self._is_writing = self._spare, self._buffer, 0, False
@@ -100,8 +96,11 @@ class ZipWriter:
         encoded, size, start = name.encode(), total_size(pieces), self._file.tell()
         limits.check(f'the length of the member name "{name[:40]}"', len(encoded), 0xFFFF)
         self._file.write(_local_header(encoded, size, start))
-        checksums = [self._copier.add(bytes_of(piece)) for piece in pieces]
-        crc = self._copier.finish()
+        crc, checksums = 0, []
+        for data in map(bytes_of, pieces):
+            checksums.append(self._copier.add(data))
+            crc = crc32_combine(crc, checksums[-1], len(data))
+        self._copier.finish()
         end = self._file.tell()
         self._file.seek(start + _CRC_POSITION)
         self._file.write(struct.pack("<I", crc))

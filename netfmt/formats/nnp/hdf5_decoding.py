@@ -107,8 +107,8 @@ class _Walk:
     def _members(self, tree: int, heap: int) -> dict[str, int]:
         """The address of each member's header, by name."""
         signature, size, address = struct.unpack("<5s3xQ8xQ", self._read(heap, 32))
-        _require(signature == b"HEAP\0")
         names, nodes = self._read(address, size), [tree]
+        _require(signature == b"HEAP\0" and names.startswith(bytes(8)))
         members: dict[str, int] = {}
         while nodes:
             signature, count = struct.unpack("<5sxH", self._read(node := nodes.pop(), 8))
@@ -116,11 +116,12 @@ class _Walk:
                 nodes += struct.unpack("<" + "8xQ" * count, self._read(node + 24, 16 * count))
                 continue
             _require(signature == b"SNOD\1")
+            previous = ""
             for start, header, cache in struct.iter_unpack("<QQI20x", self._read(node + 8, 40 * count)):
                 name = names[start : names.index(0, start)].decode()
                 self._unread -= len(name) >> 3  # Names may overlap in a damaged heap.
-                _require(cache < 2 and name not in members and name not in ("", ".") and "/" not in name)
-                members[name] = header
+                _require(cache < 2 and name > previous and name not in members and name != "." and "/" not in name)
+                members[name], previous = header, name
         return members
 
 
