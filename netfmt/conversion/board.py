@@ -29,6 +29,8 @@ from netfmt.message.selection import Selection
 
 # The layers that are tried in float, one at a time, and the most of them that are reported.
 _SUSPECTS, _REPORTED = 8, 3
+# Each trial builds the whole network again, so one with more functions than this has only the reported ones tried.
+_SMALL_NETWORK = 100
 _MOST_TRIAL_PASSES = 100
 _LOW_AGREEMENT, _HIGH_RELATIVE_ERROR = 0.9, 0.2
 
@@ -64,13 +66,11 @@ class Written:
     Attributes:
         files: the one that was written.
         report: what a board needs for it.
-        source: the source's Program, at the sizes that were written.
         label: what to call the result of `read_back`.
     """
 
     files: list[Path]
     report: BoardReport
-    source: Program
     label: str
     _lowered: Lowered
     _unshared: Network | None
@@ -89,7 +89,7 @@ class Written:
             _require_same_results(network, self._unshared)
             in_float = writing.planned_network(self._lowered, Settings(), Encodings())
             network = parse(Source.of_bytes(serialize(in_float), self.files[0].name))
-        return _with_ports_of(self.source, _program_of_written(network))
+        return _with_ports_of(self._lowered.source, _program_of_written(network))
 
 
 def write(path: Path, program: Program, options: WriteOptions) -> Written:
@@ -128,7 +128,7 @@ def write(path: Path, program: Program, options: WriteOptions) -> Written:
     )
     label = f"{path.name} ({'before quantizing' if is_quantized else 'read back through its buffers'})"
     unshared = writing.unplanned_network(lowered, settings, encodings) if is_quantized else None
-    return Written(files, report, lowered.source, label, lowered, unshared)
+    return Written(files, report, label, lowered, unshared)
 
 
 def _network_on_disk(path: Path) -> Network:
@@ -184,7 +184,8 @@ def _measured(
         results = calibration.outputs_on(program_of(trial), samples.test[:_MOST_TRIAL_PASSES])
         return calibration.relative_error([want[:_MOST_TRIAL_PASSES] for want in expected], results)
 
-    suspects = sorted(encodings.noise, key=lambda layer: -encodings.noise[layer])[:_SUSPECTS]
+    count = _SUSPECTS if len(network.functions) <= _SMALL_NETWORK else _REPORTED
+    suspects = sorted(encodings.noise, key=lambda layer: -encodings.noise[layer])[:count]
     losses = sorted((error_if_kept(layer), layer) for layer in suspects)[:_REPORTED]
     if error > _HIGH_RELATIVE_ERROR or (agreement is not None and agreement < _LOW_AGREEMENT):
         classes = "" if agreement is None else f", and the top class agrees on {agreement:.0%} of the samples"

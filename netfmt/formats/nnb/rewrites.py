@@ -27,7 +27,8 @@ Sizes = tuple[int, ...]
 REWRITES = rewrites = RuleBook(ignores="inplace")
 
 # A gather that needs more slices than this is a product with a matrix instead.
-_MOST_SLICES = 16
+_MOST_SLICES = 4
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 def _around(x: Variable, axis: int) -> Variable:
@@ -157,7 +158,7 @@ def logical_or(a: Variable, b: Variable) -> Variable:
 
 @rewrites("IsInf")
 def is_inf(x: Variable) -> Variable:
-    return abs(x) > float(np.finfo(np.float32).max)
+    return abs(x) > _LARGEST_FLOAT
 
 
 @rewrites("Where", limit="not for NaN")
@@ -271,7 +272,7 @@ def product(x: Variable, *, axes: Sizes, keep_dims: bool) -> Variable:
 @rewrites("Broadcast")
 def broadcast(x: Variable, *, shape: Shape) -> Variable:
     """One axis at a time, so that the stored ones are few."""
-    for axis, size in enumerate(require_fixed(shape)):
+    for axis, size in enumerate(require_fixed(F.broadcast(x, shape).shape)):
         if x.shape[axis] != size:
             check_table_size(size)
             x = x * along(constant(np.ones(size)), axis, x.ndim)
@@ -334,7 +335,8 @@ def taken(x: Variable, axis: int, indices: Array) -> Variable:
         return reshape(concatenate(parts, 1), shape)
     check_table_size(size, len(indices))
     matrix = constant(np.arange(size)[:, None] == indices)
-    return reshape(move_axis(F.affine(move_axis(columns, 1, 2), matrix, base_axis=2), 2, 1), shape)
+    finite = arithmetic.clip(columns, -_LARGEST_FLOAT, _LARGEST_FLOAT)  # 0 times an infinity would spoil a whole row
+    return reshape(move_axis(F.affine(move_axis(finite, 1, 2), matrix, base_axis=2), 2, 1), shape)
 
 
 def _runs(indices: list[int]) -> list[tuple[int, int, int]]:

@@ -102,7 +102,7 @@ class _Layout:
             NEW_AVERAGE_POOLING if is_new else OLDEST_IDS[call.type],
             [_new_view(_shape(x), encoding) for x, encoding in zip(call.present_inputs, inputs)],
             [_new_view(_shape(y), encoding) for y, encoding in zip(call.outputs, outputs)],
-            call.arguments | {"inplace": False},
+            call.arguments | ({"inplace": False} if "inplace" in call.arguments else {}),
             self._settings.implements.get(name, 0),
             name,
         )

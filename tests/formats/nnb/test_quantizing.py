@@ -1,0 +1,210 @@
+"""Quantizing from samples, and by the settings file of nnabla's converter."""
+
+import numpy as np
+import pytest
+
+import netfmt
+from netfmt import functions as F
+from netfmt.cli import main
+from netfmt.errors import FormatError, NetfmtError, NetfmtWarning, UsageError, collecting_warnings
+from netfmt.formats.nnb.faults import running_faults
+from tests.support.lenet import lenet
+from tests.support.nnb_networks import network_in, saved
+
+RANDOM = np.random.default_rng(0)
+IMAGES = RANDOM.random((30, 1, 28, 28), np.float32)
+
+
+@pytest.fixture(scope="module")
+def lenet_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("nnb") / "lenet.nnp"
+    netfmt.save(path, lenet(), durable=False)
+    return path
+
+
+def weights(values, name):
+    return netfmt.Variable.from_numpy_array(np.asarray(values, np.float32), name=name)
+
+
+def layers_of(path):
+    """The encodings of each Convolution and Affine: input, weight, bias and output."""
+    functions = (each for each in network_in(path).functions if each.type in ("Convolution", "Affine"))
+    return [[view.encoding for view in (*each.inputs, *each.outputs)] for each in functions]
+
+
+def error_on(source, target, samples):
+    """The largest error, as a share of the largest value."""
+    (expected,) = netfmt.run(source, {"x": samples}).values()
+    actual = np.concatenate([netfmt.run(target, {"x0": x[None]})["y0"] for x in samples])
+    return np.abs(actual - expected).max() / np.abs(expected).max()
+
+
+@pytest.mark.parametrize(("kind", "share", "tolerance"), [("fixed16", 0.53, 2e-3), ("fixed8", 0.28, 0.1)])
+def test_a_quantized_lenet_is_small_close_and_within_the_rules(lenet_file, tmp_path, kind, share, tolerance):
+    plain = netfmt.convert(lenet_file, tmp_path / "float.nnb", check=False).board
+    with collecting_warnings():  # with random weights, the classes are nearly tied
+        report = netfmt.convert(lenet_file, tmp_path / "q.nnb", quantize=kind, calibration={"x": IMAGES}).board
+    assert report.total_bytes < share * plain.total_bytes + 4 * 28 * 28
+    assert 0 < error_on(lenet_file, tmp_path / "q.nnb", RANDOM.random((2, 1, 28, 28), np.float32)) < tolerance
+    found = report.quantization
+    assert (found.calibration_samples, found.test_samples) == (24, 6)
+    assert 0 < found.relative_error < tolerance
+    assert {layer.name for layer in found.worst_layers} < {
+        layer.name for layer in netfmt.load(lenet_file).proto.network[0].function
+    }
+    network = network_in(tmp_path / "q.nnb")
+    assert list(running_faults(network)) == []
+    assert {str(view.encoding) for view in (*network.inputs, *network.outputs)} == {"float32"}
+    for x, weight, bias, y in layers_of(tmp_path / "q.nnb")[:3]:
+        assert x.type == weight.type == kind
+        assert bias == y
+        assert y.q <= x.q + weight.q
+
+
+def test_the_figures_come_from_samples_that_did_not_calibrate(tmp_path):
+    """Of two samples, one is far larger. Either the other is rounded away, or it saturates."""
+    x = netfmt.Variable([-1, 2])
+    source = saved(tmp_path / "net.nnp", {"x": x}, y=F.affine(x, weights(np.eye(2), "w")))
+    errors = []
+    for samples in ([[1000, 900], [0.001, 0.002]], [[0.001, 0.002], [1000, 900]]):
+        with pytest.warns(NetfmtWarning, match="quantizing changes the outputs"):
+            result = netfmt.convert(source, tmp_path / "net.nnb", quantize="fixed16", calibration={"x": samples})
+        errors.append(result.board.quantization.relative_error)
+    assert min(errors) > 0.9
+
+
+def test_the_layer_that_loses_most_is_named_and_can_be_kept(tmp_path, capsys):
+    x, uneven = netfmt.Variable([-1, 8]), RANDOM.normal(0, 0.3, (8, 8))
+    uneven[0, 0] = 100  # its input is always 0, but it sets the scale
+    h = F.affine(x, weights(RANDOM.normal(0, 0.3, (8, 8)) * (np.arange(8) > 0), "a"))
+    y = F.affine(F.affine(h, weights(uneven, "b")), weights(RANDOM.normal(0, 0.3, (8, 4)), "c"))
+    source, samples = saved(tmp_path / "net.nnp", {"x": x}, y=y), RANDOM.normal(size=(50, 8))
+    with collecting_warnings():
+        before = netfmt.convert(
+            source, tmp_path / "a.nnb", quantize="fixed8", calibration={"x": samples}
+        ).board.quantization
+    worst = before.worst_layers[0]
+    assert worst.name == netfmt.load(source).proto.network[0].function[1].name
+    assert worst.relative_error_if_kept < before.relative_error / 4
+    np.save(tmp_path / "x.npy", samples)
+    flags = ["--quantize", "fixed8", "--calibration", f"x={tmp_path / 'x.npy'}", "--keep-float", worst.name]
+    assert main(["convert", str(source), str(tmp_path / "b.nnb"), *flags]) == 0
+    assert [layer[1].type for layer in layers_of(tmp_path / "b.nnb")] == ["fixed8", "float32", "fixed8"]
+    text = " ".join(capsys.readouterr().out.split())
+    assert f"error {100 * worst.relative_error_if_kept:.2g}% relative" in text
+    assert "top class agrees on" in text
+
+
+@pytest.mark.parametrize(("scale", "kind"), [(1, "fixed8"), (255, "fixed16"), (1e6, "float32"), (1e-9, "float32")])
+def test_values_that_a_type_cannot_hold_get_a_wider_one(tmp_path, scale, kind):
+    x = netfmt.Variable([-1, 1, 6, 6])
+    source = saved(
+        tmp_path / "net.nnp", {"x": x}, y=F.convolution(x, weights(RANDOM.normal(0, 0.3, (2, 1, 3, 3)), "w"))
+    )
+    samples = scale * RANDOM.random((20, 1, 6, 6), np.float32)
+    with collecting_warnings() as warnings:
+        netfmt.convert(source, tmp_path / "net.nnb", quantize="fixed8", calibration={"x": samples})
+    assert layers_of(tmp_path / "net.nnb")[0][0].type == kind
+    assert any("stays in float" in text for text in warnings) == (kind == "float32")
+    assert error_on(source, tmp_path / "net.nnb", samples[:2]) < 0.05
+
+
+def test_fixed16_sums_do_not_wrap(tmp_path):
+    x = netfmt.Variable([-1, 400])
+    source = saved(tmp_path / "net.nnp", {"x": x}, y=F.affine(x, weights(np.full((400, 2), 0.9), "w")))
+    samples = RANDOM.uniform(0.8, 1, (10, 400)).astype(np.float32)
+    netfmt.convert(source, tmp_path / "net.nnb", quantize="fixed16", calibration={"x": samples})
+    ((given, weight, _, _),) = layers_of(tmp_path / "net.nnb")
+    assert 400 * 0.9 * 2 ** (given.q + weight.q) < 2**29
+    assert error_on(source, tmp_path / "net.nnb", samples[:1]) < 1e-3
+
+
+@pytest.mark.parametrize("kind", ["fixed16", "fixed8"])
+def test_the_traps_of_fixed_point_kernels_are_avoided(tmp_path, kind):
+    layers, x = netfmt.Layers(seed=0), netfmt.Variable([-1, 2, 20, 20])
+    a = layers.convolution(x, 4, (3, 3), pad=(1, 1), name="a")
+    b = layers.convolution(F.relu(a) * 4, 4, (3, 3), pad=(2, 2), dilation=(2, 2), name="b")
+    h = layers.convolution(F.concatenate(F.tanh(a) + a, F.tanh(a) * b + 300, axis=1) * 0.01, 4, (1, 1), name="c")
+    source = saved(tmp_path / "net.nnp", {"x": x}, y=layers.affine(F.global_average_pooling(h), 3, name="d"))
+    samples = RANDOM.normal(size=(10, 2, 20, 20)).astype(np.float32)
+    netfmt.convert(source, tmp_path / "net.nnb", quantize=kind, calibration={"x": samples})
+    assert list(running_faults(network_in(tmp_path / "net.nnb"))) == []
+    assert error_on(source, tmp_path / "net.nnb", samples[:1]) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"quantize": "int8", "calibration": {"x": IMAGES}}, "fixed16"),
+        ({"quantize": "fixed8"}, "needs samples"),
+        ({"calibration": {"x": IMAGES}}, "is for quantizing"),
+        ({"quantize": "fixed8", "calibration": {"z": IMAGES}}, 'no input "z"'),
+        ({"quantize": "fixed8", "calibration": {"x": IMAGES[..., :27]}}, r"takes \(samples, 1, 28, 28\)"),
+        ({"quantize": "fixed8", "calibration": {"x": IMAGES[:0]}}, "too few"),
+        ({"quantize": "fixed8", "calibration": {"x": IMAGES * np.nan}}, "NaN"),
+        ({"quantize": "fixed8", "calibration": {"x": IMAGES}, "keep_float": ["nothing"]}, 'no layer "nothing"'),
+    ],
+)
+def test_wrong_options_are_refused(lenet_file, tmp_path, options, message):
+    with pytest.raises(NetfmtError, match=message):
+        netfmt.convert(lenet_file, tmp_path / "net.nnb", **options)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.fixture
+def with_settings(tmp_path):
+    x = netfmt.Variable([-1, 2])
+    h = F.affine(x, weights([[1, -1], [-1, -1]], "w"), weights([0.25, 0.5], "b")).apply(name="h")
+    source = saved(tmp_path / "net.nnp", {"x": x}, y=F.tanh(h))
+
+    def convert(text, **options):
+        (tmp_path / "settings.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        with collecting_warnings() as warnings:
+            netfmt.convert(source, tmp_path / "net.nnb", nnb_settings=tmp_path / "settings.yaml", **options)
+        assert error_on(source, tmp_path / "net.nnb", np.float32([[0.5, -0.25]])) < 0.02
+        return list(map(str, layers_of(tmp_path / "net.nnb")[0])), " ".join(warnings)
+
+    return convert
+
+
+def test_settings_give_the_types(with_settings, tmp_path):
+    types, warnings = with_settings("variables: {x: FIXED8_5, w: FIXED8_6, b: FIXED8, h: FIXED8_4}")
+    assert types == ["fixed8_5", "fixed8_6", "fixed8_4", "fixed8_4"]
+    assert 'stay float for the caller, "x"' in warnings
+    text = "\ufeffvariables:\r\n  w: SIGN\r\n  gone: FLOAT32\r\nfunctions:\r\n  Affine:\r\n    implement: 1\r\n"
+    for encoding in ("utf-8", "utf-16-le"):
+        types, warnings = with_settings(text.encode(encoding))
+        assert types == ["float32", "sign", "float32", "float32"]
+        assert 'has no "gone"' in warnings
+        assert network_in(tmp_path / "net.nnb").functions[0].implement == 1
+
+
+def test_settings_that_break_a_rule_are_changed_with_a_warning(with_settings):
+    types, warnings = with_settings("variables: {x: FIXED8_2, w: FIXED8_1, h: FIXED8_6}")
+    assert types == ["fixed8_2", "fixed8_1", "fixed8_3", "fixed8_3"]
+    assert '"h" got fewer fraction bits' in warnings
+
+
+def test_samples_choose_the_fraction_bits_that_settings_leave_open(with_settings):
+    text = "variables: {x: FIXED16, w: FIXED16, h: FIXED16}"
+    with pytest.raises(UsageError, match="needs its fraction bits"):
+        with_settings(text)
+    types, _ = with_settings(text, calibration={"x": RANDOM.normal(size=(20, 2))})
+    assert {each.partition("_")[0] for each in types} == {"fixed16"}
+
+
+@pytest.mark.parametrize(
+    ("text", "error", "message"),
+    [
+        ("variables: [", FormatError, "is not YAML"),
+        ("variables: [w]", FormatError, "must map names"),
+        ("variable: {w: FIXED8}", FormatError, 'has "variable"'),
+        ("variables: {w: FIXED8_16}", FormatError, 'variable "w" must be'),
+        ("functions: {Affine: {implement: -1}}", FormatError, "implement"),
+        ("variables: {b: SIGN}", UsageError, "cannot be SIGN"),
+        ("variables: {other: FIXED8}", UsageError, "is for another network"),
+    ],
+)
+def test_bad_settings_are_refused(with_settings, text, error, message):
+    with pytest.raises(error, match=f"settings.yaml.*{message}"):
+        with_settings(text)
