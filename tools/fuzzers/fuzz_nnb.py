@@ -65,6 +65,7 @@ def damaged_network(rng, data):
             case 0:
                 function.id = rng.choice(rng.choice([IDS_WITH_KERNELS, list(FUNCTION_IDS)]))
                 function.implement = rng.randrange(2)
+                function.arguments = {k: v for k, v in function.arguments.items() if not isinstance(v, str)}
             case 1:
                 function.arguments.pop(rng.choice([*function.arguments, ""]), None)
             case 2:

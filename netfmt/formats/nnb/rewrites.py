@@ -13,7 +13,17 @@ from netfmt import functions as F
 from netfmt.errors import UnsupportedError
 from netfmt.graph.build import arithmetic
 from netfmt.graph.build.constants import check_table_size, constant, known_values
-from netfmt.graph.build.layout import along, concatenate, move_axis, other_axes, placed, reshape, slice_axis, transpose
+from netfmt.graph.build.layout import (
+    along,
+    concatenate,
+    move_axis,
+    other_axes,
+    placed,
+    reshape,
+    slice_axis,
+    transpose,
+    with_rank,
+)
 from netfmt.graph.build.ranking import largest, smallest
 from netfmt.graph.dims import Shape, require_fixed, size_of
 from netfmt.graph.rules import RuleBook
@@ -272,7 +282,8 @@ def product(x: Variable, *, axes: Sizes, keep_dims: bool) -> Variable:
 @rewrites("Broadcast")
 def broadcast(x: Variable, *, shape: Shape) -> Variable:
     """One axis at a time, so that the stored ones are few."""
-    for axis, size in enumerate(require_fixed(F.broadcast(x, shape).shape)):
+    x = with_rank(x, len(shape))
+    for axis, size in enumerate(require_fixed(shape)):
         if x.shape[axis] != size:
             check_table_size(size)
             x = x * along(constant(np.ones(size)), axis, x.ndim)
