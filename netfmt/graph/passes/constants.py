@@ -221,7 +221,7 @@ _BINARY: dict[tuple[str, ...], Formula] = {
     ("GreaterEqual", "GreaterEqualScalar", ""): np.greater_equal,
 }
 # Each takes the call's arguments, and then an array for each input.
-_FORMULAS: dict[str, Formula] = {
+_FORMULAS: dict[str, Any] = {
     "Sum": _reduction(np.sum),
     "Mean": _reduction(np.mean),
     "Prod": _reduction(np.prod),

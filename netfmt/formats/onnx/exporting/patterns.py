@@ -6,11 +6,10 @@ with the other unused nodes, unless something else reads it.
 
 import math
 
-import numpy as np
-
 from netfmt.formats.onnx.exporting.steps import repeated
 from netfmt.formats.onnx.exporting.writer import OnnxNode, Value
 from netfmt.graph.dims import Shape
+from netfmt.graph.dtypes import FLOAT32
 
 
 def _with_number(x: Value, op_type: str) -> tuple[Value, float] | None:
@@ -69,7 +68,7 @@ def as_operand(number: Value, like: Value) -> Value:
 
 def as_repeated_pixels(x: Value, shape: Shape) -> Value | None:
     """`x` in a new `shape`, where it is images with each row or column copied along an axis of its own."""
-    if not (x.node and x.node.type == "Expand" and (x.ndim, len(shape), x.dtype) == (5, 4, np.float32)):
+    if not (x.node and x.node.type == "Expand" and (x.ndim, len(shape), x.dtype) == (5, 4, FLOAT32)):
         return None
     source = x.node.inputs[0]
     for axis in 2, 3:

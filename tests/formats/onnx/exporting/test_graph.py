@@ -8,6 +8,9 @@ from onnx import numpy_helper
 from netfmt import functions as F
 from netfmt import limits
 from netfmt.errors import NetfmtWarning, UnsupportedError, UsageError
+from netfmt.formats.onnx.exporting import storage
+from netfmt.formats.onnx.exporting.assembly import assembled
+from netfmt.formats.onnx.exporting.writer import OnnxWriter
 from netfmt.graph.dims import BATCH
 from netfmt.graph.program import Program
 from netfmt.graph.variable import Variable
@@ -138,6 +141,21 @@ def test_depth_needs_no_recursion():
     for _ in range(2001):
         y, turned = -y, F.transpose(turned, (1, 0))
     np.testing.assert_array_equal(result(exported(x, y + turned), np.zeros((70, 70))), w.d.T)
+
+
+def test_a_subgraph_reads_outer_values_and_leaves_nothing_of_its_own_outside():
+    op = OnnxWriter(17)
+    x = op.input(np.int32, (BATCH,))
+
+    def scaled():
+        return x.astype(np.float32) * BATCH
+
+    branches = {"then_branch": lambda: [scaled()], "else_branch": lambda: [op.constant([0.0])]}
+    graphs = {name: op.subgraph([], build) for name, build in branches.items()}
+    y = op.several("If", 1, op.Greater(BATCH, 1), dtypes=[np.float32], **graphs)[0] + scaled()
+    y.known_shape = x.shape
+    model = storage.in_memory(assembled(op, {"x": x}, {"y": y}, Program({}, {})))
+    assert (result(model, [1, 2]).tolist(), result(model, [3]).tolist()) == ([4, 8], [3])
 
 
 def test_everything_unsupported_is_reported_at_once():

@@ -7,7 +7,7 @@ import numpy as np
 
 from netfmt.errors import UnsupportedError, option
 from netfmt.formats.onnx.exporting.steps import flat, merged, positions
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
+from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxWriter, Value, exports
 from netfmt.graph.dims import size_of
 from netfmt.graph.operators import TensorType
 
@@ -80,6 +80,9 @@ def pad_packed_sequence(
     mask = op.Range(0, batch, 1) < op.Reshape(batch_sizes.astype(np.int64), [-1, 1])
     y = _spread(op, x, mask, 2, 0)
     return [_swapped(y, x.ndim + 1) if batch_first else y, _counts(op, mask, 0)]
+
+
+NATIVE_IF["SourceNode"] = lambda call, opset: opset in call.arguments["opsets"] or "decompose" not in call.arguments
 
 
 @exports("SourceNode", ignores="reason sizes decompose")
