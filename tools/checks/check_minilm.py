@@ -1,4 +1,6 @@
-"""Imports the sentence encoder Xenova/all-MiniLM-L6-v2, and compares real nnabla with ONNX Runtime on it.
+"""Imports the sentence encoder Xenova/all-MiniLM-L6-v2, and compares the results with ONNX Runtime's on the source.
+
+The archive runs in real nnabla at a fixed length. The ONNX result keeps the length free.
 
 Needs huggingface_hub, and NNABLA_PYTHON naming an interpreter that has nnabla. Downloads 90 MB.
 """
@@ -30,10 +32,10 @@ np.save("embeddings.npy", next(iter(executor.output_assign)).variable_instance.d
 """
 
 
-def sentences(batch: int) -> dict[str, np.ndarray]:
+def sentences(batch: int, length: int = LENGTH) -> dict[str, np.ndarray]:
     """Seeded tokens, with padding after a different length in each row."""
     random = np.random.default_rng(batch)
-    mask = (np.arange(LENGTH) < random.integers(4, LENGTH, (batch, 1))).astype(np.int64)
+    mask = (np.arange(length) < random.integers(4, length, (batch, 1))).astype(np.int64)
     tokens = random.integers(1000, VOCABULARY, mask.shape) * mask
     return {"input_ids": tokens, "attention_mask": mask, "token_type_ids": np.zeros_like(mask)}
 
@@ -50,7 +52,14 @@ def main() -> int:
             np.savez(folder / "inputs.npz", **feed)
             subprocess.run([os.environ["NNABLA_PYTHON"], "-c", RUN_IN_NNABLA], cwd=folder, check=True)
             errors.append(np.abs(np.load(folder / "embeddings.npy") - session.run(None, feed)[0]).max())
-            print(f"batch {batch}: largest error {errors[-1]:.1e}")
+            print(f"nnabla, batch {batch}: largest error {errors[-1]:.1e}")
+        netfmt.convert(path, folder / "model.onnx")
+        converted = onnxruntime.InferenceSession(folder / "model.onnx")
+        print("ONNX inputs:", *(f"{x.name} {x.shape}" for x in converted.get_inputs()))
+        for batch, length in (1, 7), (3, 50), (2, 300):
+            feed = sentences(batch, length)
+            errors.append(np.abs(converted.run(None, feed)[0] - session.run(None, feed)[0]).max())
+            print(f"ONNX, batch {batch}, length {length}: largest error {errors[-1]:.1e}")
     return 0 if all(error <= TOLERANCE for error in errors) else 1
 
 

@@ -64,7 +64,7 @@ def rule_inputs(
     for index, value in enumerate(inputs):
         port = ports[min(index, len(ports) - 1)].lower()
         if port not in rule.keywords:
-            variables.append(value and variable(value))
+            variables.append(variable(value) if value else None)
         elif value and Variable in typing.get_args(rule.keywords[port].annotation):
             keywords[port] = variable(value)
         elif value:

@@ -75,6 +75,13 @@ FREE = {
         s=(B, 2),
         x=STEPS,
     ),
+    "long scan": graph(
+        """y, z = Scan(s, x) <num_scan_inputs = 1,
+        body = b (float[?] p, float[?] v) => (float[?] q, float[?] o) { q = Max(p, v) o = Tanh(q) }>""",
+        outputs="y z",
+        s=(B,),
+        x=(20000, B),
+    ),
     "loop over a size": graph(
         """s = Shape(x) n = Gather(s, zero) y, z = Loop(n, go, a) <
         body = b (int64 i, bool c, float[?, ?] p) => (bool d, float[?, ?] q, float[?, ?] o) {
@@ -160,6 +167,18 @@ def test_inputs_that_lead_with_different_names_stay_apart():
 )
 def test_wide_values_lose_no_digit(case):
     assert_exact(run_in_onnx_runtime(checked(case.program()), case.feed(2)), case.expected(2))
+
+
+def test_a_shape_with_one_computed_size_keeps_the_others():
+    nodes = "b = Shape<end=1>(x) t = Concat<axis=0>(b, n, four) y = Reshape(x, t)"
+    (y,) = graph(nodes, x=(B, 8), n=ints(1), four=[4]).program().outputs.values()
+    assert list(map(size_text, y.shape)) == ["batch", "?", "4"]
+
+
+def test_a_nan_spoils_its_whole_norm():
+    model = checked(node("LpNormalization", (2, 2)).program())
+    (y,) = run_in_onnx_runtime(model, {"in0": np.float32([[np.nan, 1], [0, 0]])}).values()
+    np.testing.assert_array_equal(y, [[np.nan, np.nan], [0, 0]])
 
 
 def test_a_quantized_constant_saturates_and_a_quantized_weight_stays_one():

@@ -38,7 +38,10 @@ def branch(*, inputs: Sequence[Value], convert: Convert, then_branch: Subgraph, 
     (condition,) = inputs
     if isinstance(condition, Constant):
         return (then_branch if condition.array.item() else else_branch).run([], 1)
-    pairs = list(zip(then_branch.run([], 1), else_branch.run([], 1)))
+    try:
+        pairs = list(zip(then_branch.run([], 1), else_branch.run([], 1)))
+    except SymbolicError as error:  # the size that one branch needs may be the very thing that the condition tests
+        raise SymbolicError(str(error), error.sizes) from None
     if any(tensor_value(a).shape != tensor_value(b).shape for a, b in pairs):
         raise OnlyInOnnx("the shape of its result depends on its condition", condition)
     condition = convert("Squeeze", condition)

@@ -78,7 +78,7 @@ def rms_normalization(x: Variable, scale: Variable, *, axis: int = -1, epsilon: 
 @imports("LpNormalization")
 def lp_normalization(x: Variable, *, axis: int = -1, p: int = 2) -> Variable:
     norm = F.sum(F.abs(x) ** p, axis, keep_dims=True) ** (1 / p)
-    return x / where(norm > 0, norm, 1)
+    return x / where(norm <= 0, 1, norm)
 
 
 @imports("LRN")
