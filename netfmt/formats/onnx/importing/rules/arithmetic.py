@@ -125,10 +125,10 @@ def bit_shift(x: Variable, shift: Variable, *, direction: str) -> Variable:
     )
 
 
-@imports("BitCast", ignores="to", limit="to or from floats, only to ONNX")
+@imports("BitCast", ignores="to", limit="on floats, or integers of more than 16 bits, only to ONNX")
 def bit_cast(x: Variable, *, result_dtype: DType) -> Variable:
-    if not is_integer(result_dtype) or x.dtype.kind == "f":
-        raise OnlyInOnnx("it needs the bits of a float")
+    if not is_integer(result_dtype) or x.dtype.kind == "f" or is_wide_integer(x.dtype):
+        raise OnlyInOnnx("float32 keeps the bits only of integers of 8 or 16 bits")
     return cast(x, result_dtype)
 
 
