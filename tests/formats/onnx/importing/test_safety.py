@@ -11,6 +11,9 @@ import pytest
 
 import netfmt
 from netfmt import api, errors
+from netfmt.formats.onnx.file import _parsed
+from netfmt.io.files import Source
+from netfmt.io.locations import as_location
 from tests.formats.onnx.importing.cases import CASES, END
 from tests.support.onnx_graphs import B, graph, node, weights
 
@@ -153,3 +156,23 @@ def test_damage_raises_only_our_errors(name):
             except netfmt.NetfmtError:
                 refused += 1
     assert refused
+
+
+def test_at_a_url_large_weights_are_fetched_only_when_they_are_read():
+    fsspec = pytest.importorskip("fsspec")
+    arrays = {"small": weights(200), "large": weights(200, 200), "last": weights(200, 300)}
+    data = graph(
+        "a = Add(x, small) b = MatMul(a, large) y = MatMul(b, last)", x=(B, 200), **arrays
+    ).model.SerializeToString()
+    files = fsspec.filesystem("memory")
+    files.pipe({"onnx/whole.onnx": data, "onnx/cut.onnx": data[:-100_000]})
+    try:
+        with contextlib.closing(Source.open(as_location("the model", "memory://onnx/whole.onnx"))) as source:
+            assert len(_parsed(source)[0].SerializeToString()) < 2000
+        parameters = netfmt.load("memory://onnx/whole.onnx").parameters
+        for name, array in arrays.items():
+            np.testing.assert_array_equal(parameters[name].reshape(array.shape), array)
+        with pytest.raises(errors.FormatError, match="cut short"):
+            netfmt.load("memory://onnx/cut.onnx")
+    finally:
+        files.rm("onnx", recursive=True)
