@@ -143,5 +143,5 @@ def _summary(comparison: Comparison) -> Check:
 
 
 def _errors(trials: list[Trial]) -> str:
-    scale = max(values.largest_value(y) for trial in trials for y in trial.expected.values())
+    scale = max(values.largest_value(y) for trial in trials for y in (*trial.expected.values(), *trial.inside.values()))
     return f"{max(trial.error for trial in trials):.2g}, in values up to {scale:.2g}"

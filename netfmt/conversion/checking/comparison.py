@@ -41,11 +41,12 @@ class SourceFailedError(UsageError):
 
 @dataclass
 class Trial:
-    """One feed, what the source gave, and at last the result's largest error."""
+    """One feed, what the source gave, and at last the result's largest error, there or in the values `inside`."""
 
     feed: Feed
     expected: Arrays
     error: float = 0.0
+    inside: Arrays = field(default_factory=dict)
 
 
 @dataclass
@@ -284,7 +285,7 @@ class Comparison:
                 self.notes["the source's own rounding noise was allowed for"] = None
             # An output at a stage has been compared above, and must now be the same in the file itself.
             forced = {name: feed.forced[y.name] for name, y in self.program.outputs.items() if y.name in run.watched}
-            trial.expected = self._outputs(run) | forced
+            trial.expected, trial.inside = self._outputs(run) | forced, expected
             trial.error = max(
                 error, self._judge(feed, trial.expected, dict(result.outputs) if is_random else outputs, {})
             )
