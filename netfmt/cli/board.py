@@ -45,6 +45,8 @@ def _show_quantization(found: "Quantization") -> None:
         terminal.heading("Layers that lose most")
         rows = [(layer.name, _percent(layer.relative_error_if_kept)) for layer in found.worst_layers]
         terminal.table(["layer", ">error with --keep-float"], rows, cut=False)
+        if found.worst_layers[0].relative_error_if_kept >= found.relative_error:
+            terminal.say("The loss is spread over the layers: none of them lowers the error alone.")
 
 
 def _percent(share: float) -> str:

@@ -11,7 +11,7 @@ from netfmt.conversion import calibration
 from netfmt.conversion.board_report import BoardReport, LayerLoss, Quantization
 from netfmt.conversion.source import SourceModel
 from netfmt.errors import FormatError, GraphError, MismatchError, NetfmtError, collecting_warnings, option, warn
-from netfmt.formats.nnb import faults, writing
+from netfmt.formats.nnb import c_header, faults, writing
 from netfmt.formats.nnb.encodings import FLOAT
 from netfmt.formats.nnb.file import Network, parse, serialize
 from netfmt.formats.nnb.lowering import Lowered, lowered_for_board
@@ -23,7 +23,7 @@ from netfmt.formats.registry import suffix_of
 from netfmt.graph.build.layout import reshape
 from netfmt.graph.program import Program, swap
 from netfmt.graph.variable import Variable
-from netfmt.io.files import Source, reporting
+from netfmt.io.files import Source
 from netfmt.message.float32 import dtypes_at_ends, with_typed_ends
 from netfmt.message.selection import Selection
 
@@ -121,7 +121,7 @@ def write(path: Path, program: Program, options: WriteOptions) -> Written:
         total_bytes=file_bytes + sum(buffers),
         ram_bytes=faults.RAM_BYTES,
         bookkeeping_bytes=faults.BOOKKEEPING_BYTES * len(network.functions),
-        writes_to_file=writing.writes_to_itself(network),
+        writes_to_file=network.writes_to_itself,
         inputs=list(options.interface.inputs.values()),
         outputs=list(options.interface.outputs.values()),
         quantization=quantization,
@@ -132,10 +132,7 @@ def write(path: Path, program: Program, options: WriteOptions) -> Written:
 
 
 def _network_on_disk(path: Path) -> Network:
-    with reporting(path):
-        data = path.read_bytes()
-    is_header = suffix_of(path.name) == writing.HEADER_SUFFIX
-    return parse(Source.of_bytes(writing.bytes_in_header(data.decode()) if is_header else data, path.name))
+    return parse(c_header.binary_form(Source.open(path)))
 
 
 def _program_of_written(network: Network) -> Program:

@@ -93,11 +93,11 @@ def spreads_of(program: Program, feeds: Sequence[Arrays]) -> dict[Variable, Spre
     computed = [y for call in program.calls if call.type != "Reshape" for y in call.outputs]
     names = UniqueNames([*program.inputs, *(x.name for x in (*program.parameters, *computed))])
     taps = {names.claim("tap"): y for y in computed}
-    run = Runner(Program(program.inputs, taps)) if taps else lambda feed: []
+    run = Runner(Program(program.inputs, taps)) if taps else None
     spreads = {x: Spread() for x in (*program.inputs.values(), *computed)}
     chunk = max(_CHUNK_BYTES // sum(4 * int(x.size) for x in spreads), 1)
     for start in range(0, len(feeds), chunk):
-        passes = [[*feed, *run(feed)] for feed in feeds[start : start + chunk]]
+        passes = [[*feed, *(run(feed) if run else ())] for feed in feeds[start : start + chunk]]
         for spread, values in zip(spreads.values(), zip(*passes), strict=True):
             spread.add(np.stack(values))
     return spreads

@@ -6,6 +6,7 @@ It holds Spresense's LeNet to its goal in FIXED8, and the buffers of convolution
 values. Each network is also quantized: the emulation must accept the file, and netfmt must read it the same way.
 """
 
+import dataclasses
 import itertools
 import sys
 import tempfile
@@ -19,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 import netfmt
 from netfmt.formats.nnb.buffers import lifetimes, peak_bytes
 from netfmt.formats.nnb.dataflow import follow_buffers
-from netfmt.formats.nnb.file import Function, Memory, Network, View, parse
+from netfmt.formats.nnb.file import Function, Memory, Network, parse
 from netfmt.io.files import Source
 
 LENET_BYTES, LENET_AGREEMENT, BUFFERS_OVER_PEAK = 95_000, 0.97, 1.1
@@ -71,26 +72,20 @@ def lenet_faults(board, source, target):
         yield "LeNet misses its goal"
 
 
-def buffers_over_peak(network):
-    """Against the most bytes that are alive at once, if no function works in place."""
-    flow, memories = follow_buffers(network), {}
-    for name in flow.inputs:
-        memories[name] = Memory(flow.views[name].byte_count)
+def buffers_over_peak(network, *, in_place):
+    """Against the most bytes that are alive at once, with or without the element-wise functions in place."""
+    flow = follow_buffers(network)
+    views = {name: dataclasses.replace(view, memory=Memory(view.byte_count)) for name, view in flow.views.items()}
     functions = []
     for step in flow.steps:
-        for name in step.outputs:
-            memories[name] = memories[step.inputs[0]] if step.is_alias else Memory(flow.views[name].byte_count)
-        if not step.is_alias:
-            sides = (
-                [View((), flow.views[name].encoding, memories[name]) for name in side if name in memories]
-                for side in (step.inputs, step.outputs)
-            )
-            functions.append(Function(-1, *sides))
-    ports = (
-        [View((), flow.views[name].encoding, memories[name]) for name in side] for side in (flow.inputs, flow.outputs)
-    )
-    peak = peak_bytes(lifetimes(Network(functions, *ports), functions))
-    return sum(memory.size for memory in network.buffers) / peak
+        inputs, outputs = ([views[name] for name in names] for names in (step.inputs, step.outputs))
+        if step.is_alias:
+            outputs[0].memory = inputs[0].memory
+        else:
+            # With no arguments no pooling is in place, and with no known id nothing is.
+            functions.append(Function(step.function.id if in_place else -1, inputs, outputs))
+    unshared = Network(functions, *([views[name] for name in names] for names in (flow.inputs, flow.outputs)))
+    return sum(memory.size for memory in network.buffers) / peak_bytes(lifetimes(unshared, functions))
 
 
 def case_faults(board, source, target):
@@ -99,8 +94,9 @@ def case_faults(board, source, target):
     shapes = {name: x.shape for name, x in given.items()}
     result = netfmt.convert(source, target, input_shapes=shapes, sample=given)
     network, feed = parse(Source.open(target)), [given[port.name] for port in result.inputs]
-    (exact, *_), ratio = board(target.read_bytes()).run(feed), buffers_over_peak(network)
+    (exact, *_), ratio = board(target.read_bytes()).run(feed), buffers_over_peak(network, in_place=False)
     line = f"{source.name:40} {len(network.buffers):2} buffers, {ratio:.2f} of the peak"
+    line += f" ({buffers_over_peak(network, in_place=True):.2f} in place)"
     is_convolutional = any(function.type == "Convolution" for function in network.functions)
     if ratio > BUFFERS_OVER_PEAK and is_convolutional and len(network.functions) < UNROLLED_FUNCTIONS:
         yield f"{source.name}: its buffers are {ratio:.2f} times the peak"

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from netfmt.errors import FormatError, UsageError, naming
+from netfmt.formats.nnb.c_header import binary_form, is_header
 from netfmt.formats.nnb.file import Network, has_header, parse
 from netfmt.formats.options import ReadOptions, WriteOptions
 from netfmt.io.files import Destination, Source
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def recognise(source: Source) -> bool:
-    return has_header(source)
+    return has_header(source) or is_header(source)
 
 
 def describe(sources: Sequence[Source], options: ReadOptions) -> Outline:
@@ -59,10 +60,10 @@ def board_faults(sources: Sequence[Source]) -> list["Fault"]:
     from netfmt.formats.nnb.faults import faults_of
 
     with limits.budget():
-        return faults_of(_network_in(sources), sources[0].size)
+        return faults_of(_network_in(sources), binary_form(sources[0]).size)
 
 
 def _network_in(sources: Sequence[Source]) -> Network:
     if len(sources) > 1:
         raise UsageError(f"{sources[0].name} and {sources[1].name} each hold a network. Give one")
-    return parse(sources[0])
+    return parse(binary_form(sources[0]))

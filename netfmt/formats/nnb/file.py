@@ -111,6 +111,11 @@ class Network:
         views = (*self.inputs, *(view for function in self.functions for view in function.outputs))
         return dict.fromkeys(view.memory for view in views)
 
+    @property
+    def writes_to_itself(self) -> bool:
+        """Whether a function keeps its result in a block of the file, which must then lie in RAM."""
+        return any(memory.data is not None for memory in self.written_memories)
+
 
 def has_header(source: Source) -> bool:
     """There is no magic number, so the header's fields must fit each other and the start of the table of offsets."""
@@ -224,7 +229,7 @@ class _Parser:
             layout = _layout(argument)
             offset += 0 if layout == "<?" else -offset % 4
             where = f"{argument.name} of {part}"
-            value = (
+            value: Any = (
                 self._list(data, offset, where) if argument.repeated else self._fields(layout, data, offset, where)[0]
             )
             if argument.allowed:
@@ -270,7 +275,8 @@ def serialize(network: Network) -> bytes:
         data = _FUNCTION.pack(function.id, function.implement, *inputs, *outputs)
         for argument in FUNCTION_IDS[function.id].arguments:
             is_old_flag = function.id == OLD_AVERAGE_POOLING and argument.name == "channel_last"
-            value, layout = function.arguments["including_pad" if is_old_flag else argument.name], _layout(argument)
+            value: Any = function.arguments["including_pad" if is_old_flag else argument.name]
+            layout = _layout(argument)
             data += bytes(0 if layout == "<?" else -len(data) % 4)
             try:
                 value = argument.allowed.index(value) if argument.allowed else value

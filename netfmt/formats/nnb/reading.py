@@ -13,7 +13,7 @@ from netfmt import functions as F
 from netfmt import limits
 from netfmt.errors import FormatError, Refusals, ShapeError, UnsupportedError, UsageError, unknown_name, warn
 from netfmt.formats.nnb.dataflow import Dataflow, Step, clears_buffer, follow_buffers
-from netfmt.formats.nnb.encodings import BITS, FIXED16, Encoding
+from netfmt.formats.nnb.encodings import BITS, FIXED16, FLOAT32, Encoding
 from netfmt.formats.nnb.file import Function, Network
 from netfmt.formats.nnb.function_ids import (
     FUNCTION_IDS,
@@ -45,6 +45,8 @@ def outline_of(network: Network, options: ReadOptions) -> Outline:
     graph.dtypes = {name: str(view.encoding) for name, view in flow.views.items()}
     buffers = f"{counted(len(network.buffers), 'buffer')} of {sum(each.size for each in network.buffers):,} bytes"
     kind = f".nnb version {network.version}, API level {network.api_level}, {buffers}"
+    if types := sorted({view.encoding.type for view in flow.views.values()} - {FLOAT32}):
+        kind += f", in {' and '.join(types)}"
     return Outline("nnb", kind, [graph], _tensors(flow), problems=flow.problems)
 
 

@@ -326,7 +326,9 @@ def gather_nd(x: Variable, indices: Variable) -> Variable:
         )
     sizes = require_fixed(x.shape[: len(values)])
     flat = np.ravel_multi_index(tuple(values.astype(np.int64).reshape(len(sizes), -1)), sizes, mode="wrap")
-    return reshape(taken(reshape(x, (math.prod(sizes), -1)), 0, flat), indices.shape[1:] + x.shape[len(sizes) :])
+    return reshape(
+        taken(reshape(x, (math.prod(sizes), -1)), 0, np.asarray(flat)), indices.shape[1:] + x.shape[len(sizes) :]
+    )
 
 
 def taken(x: Variable, axis: int, indices: Array) -> Variable:

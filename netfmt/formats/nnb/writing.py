@@ -1,8 +1,6 @@
 """Lays a lowered Program out as the runtime's variables and functions, and writes the file or the C array."""
 
 import dataclasses
-import json
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +8,7 @@ import numpy as np
 
 from netfmt.errors import warn
 from netfmt.formats.left_out import warn_of_losses
+from netfmt.formats.nnb import c_header
 from netfmt.formats.nnb.buffers import plan_buffers
 from netfmt.formats.nnb.encodings import FLOAT, Encoding
 from netfmt.formats.nnb.faults import ram_faults, running_faults, traps
@@ -25,11 +24,8 @@ from netfmt.io.files import Destination, replacing
 from netfmt.model.model import Model
 from netfmt.model.tensors import Array, array_of
 
-HEADER_SUFFIX = ".nnb.h"
-
 # A bias that is stored once for each row may be this large, or else as large as the weight.
 _SMALL_BIAS_BYTES = 4096
-_BYTES_IN_A_LINE = 16
 
 
 def planned_network(lowered: Lowered, settings: Settings, encodings: Encodings | None = None) -> Network:
@@ -202,47 +198,10 @@ def save(
         if level != "note":
             warn(message)
     warn_of_losses(Model(metadata=lowered.source.metadata), suffix, kept=[])
-    if suffix == HEADER_SUFFIX:
+    if suffix == c_header.SUFFIX:
         stem = destination.name[: -len(suffix)] if isinstance(destination, Path) else "model"
-        data = c_header(data, network, stem, lowered).encode("ascii")
+        data = c_header.text_of(data, network, stem, lowered.program).encode("ascii")
     with replacing(destination, durable=options.durable) as file:
         file.write(data)
     options.interface.note(lowered.program)
     return [destination] if isinstance(destination, Path) else []
-
-
-def writes_to_itself(network: Network) -> bool:
-    """Whether a function keeps its result in a block of the file, which must then lie in RAM."""
-    return any(memory.data is not None for memory in network.written_memories)
-
-
-def c_header(data: bytes, network: Network, stem: str, lowered: Lowered) -> str:
-    """The file as an array that C and C++ both take."""
-    name = re.sub(r"^(?=\d)", "model_", re.sub(r"[^a-z0-9]+", "_", stem.lower()).strip("_") or "model") + "_nnb"
-    macro = name.upper()
-    lines = [
-        "/* An .nnb network for nnabla's C runtime, written by netfmt. All sizes are in bytes, but for _LENGTH. */",
-        f"#ifndef {macro}_H",
-        f"#define {macro}_H",
-        "",
-        f"#define {macro}_SIZE {len(data)}",
-        f"#define {macro}_BUFFERS_SIZE {sum(memory.size for memory in network.buffers)}",
-    ]
-    program = lowered.program
-    for side, ports, views in ("INPUT", program.inputs, network.inputs), ("OUTPUT", program.outputs, network.outputs):
-        lines += ["", f"#define {macro}_{side}_COUNT {len(views)}"]
-        for position, (port, view) in enumerate(zip(ports, views)):
-            # With no asterisk left, no name can end the comment.
-            text = json.dumps(port).replace("*", "\\u002a")
-            lines.append(f"/* {text}: floats of shape ({', '.join(map(str, view.shape))}) */")
-            lines.append(f"#define {macro}_{side}{position}_LENGTH {view.size}")
-    qualifier = "static" if writes_to_itself(network) else "static const"
-    lines += ["", f"{qualifier} unsigned char {name}[{macro}_SIZE] __attribute__((aligned(4))) = {{"]
-    for start in range(0, len(data), _BYTES_IN_A_LINE):
-        lines.append(f"    0x{data[start : start + _BYTES_IN_A_LINE].hex(' ').replace(' ', ', 0x')},")
-    return "\n".join([*lines, "};", "", "#endif", ""])
-
-
-def bytes_in_header(text: str) -> bytes:
-    """The array of a header that `c_header` wrote."""
-    return bytes.fromhex(re.sub("0x|,", "", text.rpartition("= {")[2].partition("}")[0]))

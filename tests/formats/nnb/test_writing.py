@@ -161,13 +161,13 @@ def test_a_long_lstm_needs_no_more_than_its_buffers():
     x, state = netfmt.Variable((40, 1, 3)), F.constant(0, (1, 1, 1, 4))
     weight = netfmt.Variable.from_numpy_array(RANDOM.normal(size=(1, 4, 4, 7)).astype(np.float32))
     network, _ = on_board(Program({"x": x}, {"y": F.lstm(x, state, state, weight)[0]}), np.zeros((40, 1, 3)))
-    assert not writing.writes_to_itself(network)
+    assert not network.writes_to_itself
 
 
 def test_values_past_sixteen_buffers_are_kept_in_the_file():
     x = netfmt.Variable((2,))
     network, outputs = on_board(Program({"x": x}, {f"y{n}": x + n + 1 for n in range(20)}), [0, 100])
-    assert writing.writes_to_itself(network)
+    assert network.writes_to_itself
     assert np.array(outputs).tolist() == [[n + 1, n + 101] for n in range(20)]
 
 
@@ -210,6 +210,7 @@ def test_a_header_holds_the_same_bytes_and_compiles(tmp_path):
         netfmt.convert(source, tmp_path / name)
     data, text = (tmp_path / "net.nnb").read_bytes(), (tmp_path / "2 net.nnb.h").read_text()
     assert bytes(int(pair, 16) for pair in re.findall("0x(..)", text)) == data
+    assert netfmt.run(tmp_path / "2 net.nnb.h", {"x0": [[0, 0, 0]]})["y0"].tolist() == [[0, 0, 0]]
     if not (compiler := shutil.which("cc")):
         pytest.skip("needs a C compiler")
     checks = f"sizeof model_2_net_nnb == {len(data)} && __alignof__(model_2_net_nnb) >= 4"
