@@ -15,8 +15,10 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT))
 
 import mxnet as mx  # noqa: E402
+import numpy as np  # noqa: E402
 
 from tests.support.mxnet_numpy_cases import CASES  # noqa: E402
+from tests.support.mxnet_random_cases import DRAWS, LEVELS, RANDOM_CASES  # noqa: E402
 
 RECORDED = ROOT / "tests" / "formats" / "mxnet" / "importing" / "recorded"
 
@@ -63,6 +65,22 @@ def shortened(array):
     return [float(f"{value:.7g}") for value in values] if array.dtype.name in ("float16", "float32") else values
 
 
+def quantiles(draws):
+    """The values at LEVELS, and the share of the draws up to each, which differs where draws tie."""
+    bounds = np.quantile(draws, LEVELS, method="nearest").astype(np.float64)
+    return bounds.tolist(), (draws[:, None] <= bounds).mean(axis=0).tolist()
+
+
+def record_quantiles():
+    mx.random.seed(0)
+    lines = []
+    for case, graph in RANDOM_CASES.items():
+        outputs = outputs_of(graph, graph.inputs).values()
+        entries = [[y.shape, y.dtype.name, [quantiles(row) for row in y.reshape(-1, DRAWS)]] for y in outputs]
+        lines.append(f'"{case}":{json.dumps(entries, separators=(",", ":"))}')
+    (RECORDED / "quantiles.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
 def record_array_files():
     table = mx.nd.array([[0, 1, 0], [0, 0, 0], [2, 0, 3]])
     dtypes = "float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool"
@@ -82,4 +100,5 @@ if __name__ == "__main__":
         print(encoded(sys.argv[1]))
     else:
         record_outputs()
+        record_quantiles()
         record_array_files()

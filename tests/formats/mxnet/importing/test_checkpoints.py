@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import tarfile
+import zipfile
 
 import numpy as np
 import pytest
@@ -71,6 +72,124 @@ def test_a_params_file_brings_its_symbol_only_when_asked_about_a_graph(epochs):
 def test_weights_from_a_file_of_another_format(epochs, tmp_path):
     np.savez(tmp_path / "w.npz", dense0_weight=ONES * 5)
     assert weight_of(netfmt.load([epochs, tmp_path / "w.npz"], input_shapes=SHAPES)) == 5
+
+
+def zipped(members):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    return buffer.getvalue()
+
+
+def files_of(graph, prefix):
+    return {
+        f"{prefix}-symbol.json": json.dumps(graph.symbol).encode(),
+        f"{prefix}-0000.params": params_bytes(graph.weights),
+    }
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda data: data, lambda data: bundle({"notes": b"", "model_algo-1": data})], ids=["zip", "tar"]
+)
+def test_a_zip_of_symbol_and_params(wrap):
+    members = {"__MACOSX/a/._net-symbol.json": b"\0", "a/manifest.json": b"{}", **files_of(network(), "a/net")}
+    model = netfmt.load(io.BytesIO(wrap(zipped(members))), input_shapes=SHAPES)
+    assert weight_of(model) == network().weights["dense0_weight"][0, 0]
+
+
+def test_a_damaged_zip_member_is_noticed():
+    data = bytearray(zipped(files_of(network(), "net")))
+    data[60] ^= 1
+    with pytest.raises(netfmt.FormatError, match="damaged"):
+        netfmt.load(io.BytesIO(data), input_shapes=SHAPES)
+
+
+def test_a_model_server_archive_tells_its_input_shape():
+    signature = {"inputs": [{"data_name": "data", "data_shape": [0, 1, 2]}], "input_type": "image/jpeg"}
+    members = {"MAR-INF/MANIFEST.json": "{}", "signature.json": json.dumps(signature), "service.py": "raise SystemExit"}
+    model = netfmt.load(io.BytesIO(zipped(members | files_of(network(), "net"))))
+    assert model.proto.network[0].variable[0].shape.dim == [-1, 1, 2]
+
+
+def test_a_long_chain_of_extended_tar_headers():
+    header = tarfile.TarInfo("extension")
+    header.type = tarfile.XHDTYPE
+    with pytest.raises(netfmt.FormatError):
+        netfmt.load(io.BytesIO(gzip.compress(header.tobuf(tarfile.USTAR_FORMAT) * 1500)))
+
+
+@pytest.fixture
+def predictor(tmp_path):
+    """The files of a GluonTS predictor, whose network does not read its second input."""
+    graph = Graph(dense(op("elemwise_add", x(B, 2, name="data0"), x(B, 2, name="data2")), w(3, 2)))
+    names = {"input_names": ["past_target", "feat_static_cat", "past_observed_values"]}
+    files = {"parameters.json": json.dumps(names).encode(), **files_of(graph, "prediction_net")}
+    for name, data in files.items():
+        (tmp_path / name).write_bytes(data)
+    return files
+
+
+def test_a_gluonts_predictor_names_its_inputs(predictor, tmp_path):
+    for source in tmp_path, io.BytesIO(bundle(predictor)):
+        assert describe(source).graphs[0].inputs == ["past_target", "past_observed_values"]
+    own = netfmt.load(tmp_path / "prediction_net-symbol.json", input_shapes={"data0": (1, 2), "data2": (1, 2)})
+    assert [each.variable_name for each in own.proto.executor[0].data_variable] == ["data0", "data2"]
+
+
+def test_a_gluonts_predictor_with_no_symbol_gets_the_call_that_writes_one(predictor, tmp_path):
+    (tmp_path / "prediction_net-symbol.json").rename(tmp_path / "prediction_net-network.json")
+    members = {
+        "prediction_net-network.json": b"{}",
+        "prediction_net-0000.params": predictor["prediction_net-0000.params"],
+    }
+    for source in tmp_path, io.BytesIO(bundle(members)):
+        with pytest.raises(netfmt.UsageError, match=r"as_symbol_block_predictor\(dataset"):
+            netfmt.load(source)
+
+
+def test_saved_parameters_pair_by_order_as_gluon_loads_them(mxnet, tmp_path):
+    mxnet.run(
+        """
+        import mxnet as mx, numpy as np
+        from mxnet.gluon import nn, rnn
+        from mxnet.gluon.model_zoo.vision import BasicBlockV1, BasicBlockV2
+
+        net = nn.HybridSequential()
+        with net.name_scope():  # a shortcut is made after the layers that it runs beside
+            net.add(BasicBlockV1(3, 1, True), BasicBlockV2(3, 1, True), nn.HybridLambda(lambda F, x: x.mean(axis=3)))
+            net.add(rnn.GRU(2, 2, layout="NTC", bidirectional=True, input_size=4), nn.Dense(2))
+        net.initialize()
+        net.hybridize()
+        x = mx.nd.random.normal(shape=(2, 3, 4, 4))
+        net(x)
+        for parameter in net.collect_params().values():
+            parameter.set_data(mx.nd.random.uniform(0.05, 0.3, parameter.shape))
+        np.savez("run.npz", x=x.asnumpy(), y=net(x).asnumpy())
+        net.export("net")
+        net.save_parameters("net-0000.params")
+        """,
+        cwd=tmp_path,
+    )
+    run, shapes = np.load(tmp_path / "run.npz"), {"data": (2, 3, 4, 4)}
+    with pytest.raises(netfmt.GraphError, match="--pair-by-order"):
+        netfmt.load(tmp_path / "net-symbol.json", input_shapes=shapes)
+    with pytest.warns(netfmt.NetfmtWarning, match=r"conv2_weight <- 0.downsample.0.weight \(3, 3, 1, 1\)"):
+        model = netfmt.load(tmp_path / "net-symbol.json", input_shapes=shapes, pair_by_order=True)
+    np.testing.assert_allclose(*netfmt.run(model, {"data": run["x"]}).values(), run["y"], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"0.weight": ONES, "1.weight": ONES}, "the graph has 1 and the file 2"),
+        ({"0.weight": ONES.T}, r"has shape \(2, 3\)"),
+    ],
+)
+def test_pairing_by_order_needs_equal_kinds_and_shapes(arrays, message):
+    graph = Graph(dense(x(B, 2, name="data"), w(3, 2, name="dense0_weight", __shape__=(3, 0))))
+    with pytest.raises(netfmt.GraphError, match=message):
+        netfmt.load(with_arrays(graph, arrays), input_shapes=SHAPES, pair_by_order=True)
 
 
 def test_two_symbols(epochs):
