@@ -6,7 +6,7 @@ from netfmt.gluon.blocks import to_gluon
 from netfmt.gluon.capture import from_gluon
 from netfmt.gluon.learner import BatchResult, Learner
 from netfmt.gluon.savers import NnpSaver, OnnxSaver, ParameterDictSaver
-from netfmt.gluon.states_file import load_states
+from netfmt.gluon.state import load_states
 from netfmt.gluon.symbols import export_mode
 
 __all__ = [

@@ -8,15 +8,15 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
+from netfmt.formats.mxnet.optimizers import Note, multiplier_difference, warn_of_differences, write_optimizer
+from netfmt.formats.mxnet.update_rules import rule_of_optimizer, rule_of_solver
 from netfmt.gluon import optimizers
 from netfmt.gluon.archive_plan import chosen_optimizer, traced_as_stored, training_program
 from netfmt.gluon.blocks import Compiled
 from netfmt.gluon.capture import NO_LOSS
 from netfmt.gluon.gradients import is_batch_norm, without_cancelled_gradients
-from netfmt.gluon.optimizers import Note
 from netfmt.gluon.restoring import restore_slots
 from netfmt.gluon.state import install, live_states, solver_states, trained
-from netfmt.gluon.twins import twin_of_optimizer, twin_of_solver
 from netfmt.gluon.weights import Slots, assign
 from netfmt.graph.names import UniqueNames
 from netfmt.graph.program import Program
@@ -63,24 +63,24 @@ class ArchiveTask:
         self.trainer = mx.gluon.Trainer([slot.parameter for slot in slots.values()], optimizer)
         if not self._given:
             states = self._model.solver_states.get(message.name, {})
-            install(self.trainer, live_states(self.trainer, twin_of_solver(message.solver.type), slots, states, {}))
+            install(self.trainer, live_states(self.trainer, rule_of_solver(message.solver.type), slots, states, {}))
             self._take_over_decay()
             self._warn_of_differences(multipliers)
 
     def _take_over_decay(self) -> None:
         """Where MXNet's weight decay is not nnabla's, the Learner adds it to the gradients itself."""
-        if not self._note and twin_of_solver(self._message.solver.type).decay_difference:
+        if not self._note and rule_of_solver(self._message.solver.type).decay_difference:
             self.weight_decay, self.trainer.optimizer.wd = self.trainer.optimizer.wd, 0.0
 
     def _warn_of_differences(self, multipliers: dict[str, float]) -> None:
         message, optimizer = self._message, self.trainer.optimizer
-        twin = twin_of_solver(message.solver.type)
-        differences = [] if self._note else [twin.difference, optimizers.multiplier_difference(multipliers)]
-        if twin.solver == "Adadelta" and (optimizer.lr != 1 or optimizer.lr_scheduler) and not self._note:
+        rule = rule_of_solver(message.solver.type)
+        differences = [] if self._note else [rule.difference, multiplier_difference(multipliers)]
+        if rule.solver == "Adadelta" and (optimizer.lr != 1 or optimizer.lr_scheduler) and not self._note:
             differences.append("MXNet's AdaDelta always has the rate 1")
         if message.start_iter > 1 or message.end_iter:
             differences.append("a Learner starts at start_iter, and does not stop at end_iter")
-        optimizers.warn_of_differences(message.name, differences)
+        warn_of_differences(message.name, differences)
 
     @cached_property
     def _runtime(self) -> Compiled:
@@ -136,14 +136,14 @@ class ArchiveTask:
         slots = trained(self.trainer, self.slots)
         if self._given:
             self._replace_solver(model, slots)
-            model.solver_states[name] = solver_states(self.trainer, twin_of_optimizer(optimizer), slots)
+            model.solver_states[name] = solver_states(self.trainer, rule_of_optimizer(optimizer), slots)
             return model
         solver = next(message.solver for message in model.proto.optimizer if message.name == name)
         solver.CopyFrom(self._message.solver)
         if optimizer.lr_scheduler is None:
             settings = optimizers.hyper_parameters(solver)
             setattr(settings, optimizers.rate_field(settings), optimizer.lr)
-        model.solver_states.setdefault(name, {}).update(solver_states(self.trainer, twin_of_solver(solver.type), slots))
+        model.solver_states.setdefault(name, {}).update(solver_states(self.trainer, rule_of_solver(solver.type), slots))
         return model
 
     def _replace_solver(self, model: Model, slots: Slots) -> None:
@@ -153,7 +153,8 @@ class ArchiveTask:
         if old:
             del messages[old[0]]
         losses = [entry.variable_name for entry in own.loss_variable]
-        written = optimizers.write_optimizer(model, own.name, optimizer, slots, own.network_name, [], losses)
+        parameters = {name: slot.parameter for name, slot in slots.items()}
+        written = write_optimizer(model, own.name, optimizer, parameters, own.network_name, [], losses)
         own.solver.CopyFrom(written.solver)
         written.CopyFrom(own)
 

@@ -42,10 +42,10 @@ def _as_trained(model: Model, program: Program) -> "Compiled | None":
     """The same layers as an optimizer's network has them, if one does."""
     for name in dict.fromkeys(optimizer.network_name for optimizer in model.proto.optimizer):
         try:
-            twin = trace(model, Selection(network=name, outputs=list(program.outputs)))
-            if _inference_form(twin) == _inference_form(program):
-                inputs = {key: twin.inputs.get(key, x) for key, x in program.inputs.items()}
-                return Compiled(dataclasses.replace(twin, inputs=inputs), training=True)
+            trained_form = trace(model, Selection(network=name, outputs=list(program.outputs)))
+            if _inference_form(trained_form) == _inference_form(program):
+                inputs = {key: trained_form.inputs.get(key, x) for key, x in program.inputs.items()}
+                return Compiled(dataclasses.replace(trained_form, inputs=inputs), training=True)
         except NetfmtError:
             continue  # it has other outputs, or MXNet cannot train it
     return None

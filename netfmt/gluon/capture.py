@@ -8,12 +8,12 @@ import numpy as np
 
 from netfmt import functions as F
 from netfmt.errors import UsageError, listed, warn
+from netfmt.formats.mxnet.optimizers import write_optimizer
+from netfmt.formats.mxnet.update_rules import rule_of_optimizer
 from netfmt.gluon.checks import require_trainer, warn_of_stuck_biases
 from netfmt.gluon.gradients import is_batch_norm, with_flat_steps
-from netfmt.gluon.optimizers import write_optimizer
 from netfmt.gluon.state import is_frozen, master_weights, solver_states, trained
 from netfmt.gluon.symbols import RUNTIME, TRAINING, traced
-from netfmt.gluon.twins import twin_of_optimizer
 from netfmt.gluon.weights import Slot, Slots
 from netfmt.gluon.wiring import Wiring
 from netfmt.graph.dims import BATCH, at_batch, require_fixed
@@ -129,6 +129,7 @@ def _store_trainer(
     updated = [trainer._params[index] for index in trainer.optimizer._index_update_count]
     if dropped := [parameter.name for parameter in updated if parameter not in kept and not is_frozen(parameter)]:
         warn(f"the trainer's state for {listed(dropped)} is left out, because the block and its loss do not use them")
-    write_optimizer(model, OPTIMIZER, trainer.optimizer, slots, network, data, losses)
-    model.solver_states[OPTIMIZER] = solver_states(trainer, twin_of_optimizer(trainer.optimizer), slots)
+    parameters = {name: slot.parameter for name, slot in slots.items()}
+    write_optimizer(model, OPTIMIZER, trainer.optimizer, parameters, network, data, losses)
+    model.solver_states[OPTIMIZER] = solver_states(trainer, rule_of_optimizer(trainer.optimizer), slots)
     model.parameters.update(master_weights(trainer, slots))

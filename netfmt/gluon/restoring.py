@@ -3,11 +3,12 @@
 from typing import Any
 
 from netfmt.errors import UsageError, listed, warn
+from netfmt.formats.mxnet.optimizers import Note
+from netfmt.formats.mxnet.update_rules import rule_of_optimizer, rule_of_solver
 from netfmt.gluon.capture import LAYOUT, OPTIMIZER, plain_slots
-from netfmt.gluon.optimizers import Note, restore_settings
+from netfmt.gluon.optimizers import restore_settings
 from netfmt.gluon.state import install, live_states
 from netfmt.gluon.symbols import traced
-from netfmt.gluon.twins import twin_of_optimizer, twin_of_solver
 from netfmt.gluon.weights import Slots, assign, fitted_weights, initialize_the_rest, paired, warn_of_unused
 from netfmt.gluon.wiring import Wiring
 from netfmt.model.model import Model
@@ -44,12 +45,12 @@ def restore_slots(stored: Model, slots: Slots, trainer: Any, optimizer_name: str
     message = _stored_optimizer(stored, optimizer_name) if trainer else None
     states = {}
     if message:
-        twin, live = twin_of_solver(message.solver.type), twin_of_optimizer(trainer.optimizer)
-        if twin.solver != live.solver and (live.tensors or twin.optimizer is not live.optimizer):
-            raise UsageError(f"the stored state is that of {twin.solver}, but the trainer's rule is {live.solver}")
+        rule, live = rule_of_solver(message.solver.type), rule_of_optimizer(trainer.optimizer)
+        if rule.solver != live.solver and (live.tensors or rule.optimizer != live.optimizer):
+            raise UsageError(f"the stored state is that of {rule.solver}, but the trainer's rule is {live.solver}")
         by_key = stored.solver_states.get(message.name, {})
         by_name = {name: by_key[key] for name, key in paired(slots, stored.parameters).items() if key in by_key}
-        states = live_states(trainer, twin, slots, by_name, weights)
+        states = live_states(trainer, rule, slots, by_name, weights)
     if trainer and not states:
         warn("the checkpoint has no solver state, so the optimizer starts afresh")
     for name, values in weights.items():

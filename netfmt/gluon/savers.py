@@ -3,7 +3,6 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 import mxnet as mx
@@ -120,7 +119,7 @@ class NnpSaver(Saver):
         assert isinstance(other, NnpSaver)
         self._subjects += [subject for subject in other._subjects if subject not in self._subjects]
 
-    def _files(self, path: PathLike) -> list[tuple[Path, Resumable]]:
+    def _files(self, path: PathLike) -> list[tuple[Location, Resumable]]:
         first = with_extension(path, ".nnp")
         return [(first.with_suffix(f".{n}.nnp") if n else first, subject) for n, subject in enumerate(self._subjects)]
 

@@ -1,24 +1,20 @@
 """The state of a live Trainer, to and from nnabla's form. Gluon has no public way to reach it."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import mxnet as mx
 import numpy as np
 
-from netfmt.errors import FormatError, ShapeError, listed
+from netfmt.errors import FormatError, ShapeError, UsageError, listed, naming
+from netfmt.formats.mxnet.states import LiveState, read_states
+from netfmt.formats.mxnet.update_rules import UpdateRule
 from netfmt.gluon.arrays import leaves
-from netfmt.gluon.twins import Twin
+from netfmt.gluon.checks import require_trainer
 from netfmt.gluon.weights import Slots, require_values
+from netfmt.io.files import PathLike, Source
 from netfmt.model.model import SolverState, States
 from netfmt.model.tensors import Array
-
-
-class LiveState(NamedTuple):
-    """One parameter's count of updates, and its arrays in MXNet's order and layout."""
-
-    t: int
-    arrays: list[Array]
 
 
 def trained(trainer: Any, slots: Slots) -> Slots:
@@ -31,16 +27,16 @@ def is_frozen(parameter: Any) -> bool:
     return bool(parameter.grad_req == "null" or parameter.lr_mult <= 0)
 
 
-def solver_states(trainer: Any, twin: Twin, slots: Slots) -> States:
+def solver_states(trainer: Any, rule: UpdateRule, slots: Slots) -> States:
     """Before its first update, a parameter's state is zeros."""
     states, optimizer = {}, trainer.optimizer
     for name, slot in slots.items():
         arrays = _live_arrays(trainer, slot.parameter)
         if arrays and _has_master(optimizer, slot.parameter):
             del arrays[_master_position(optimizer)]
-        arrays = arrays or [mx.nd.zeros(slot.parameter.shape)] * len(twin.tensors)
+        arrays = arrays or [mx.nd.zeros(slot.parameter.shape)] * len(rule.tensors)
         tensors = {
-            key: slot.outward(x.asnumpy().astype(np.float32) * twin.sign) for key, x in zip(twin.tensors, arrays)
+            key: slot.outward(x.asnumpy().astype(np.float32) * rule.sign) for key, x in zip(rule.tensors, arrays)
         }
         count = optimizer._index_update_count.get(trainer._param2idx[slot.parameter.name], optimizer.begin_num_update)
         states[name] = SolverState(count, tensors)
@@ -57,7 +53,7 @@ def master_weights(trainer: Any, slots: Slots) -> dict[str, Array]:
 
 
 def live_states(
-    trainer: Any, twin: Twin, slots: Slots, states: Mapping[str, SolverState], weights: Mapping[str, Array]
+    trainer: Any, rule: UpdateRule, slots: Slots, states: Mapping[str, SolverState], weights: Mapping[str, Array]
 ) -> dict[int, LiveState]:
     """Stored state, checked and laid out for `install`. `weights` are in MXNet's layout already."""
     live = {}
@@ -65,10 +61,10 @@ def live_states(
         if name not in states:
             continue
         tensors = states[name].tensors
-        if missing := [key for key in twin.tensors if key not in tensors]:
-            raise FormatError(f'the state of "{name}" lacks {listed(missing)}, which {twin.solver} keeps')
-        keys = twin.tensors if getattr(trainer.optimizer, "momentum", True) else ()
-        arrays = [slot.fitted(f"{name}/{key}", tensors[key]) * twin.sign for key in keys]
+        if missing := [key for key in rule.tensors if key not in tensors]:
+            raise FormatError(f'the state of "{name}" lacks {listed(missing)}, which {rule.solver} keeps')
+        keys = rule.tensors if getattr(trainer.optimizer, "momentum", True) else ()
+        arrays = [slot.fitted(f"{name}/{key}", tensors[key]) * rule.sign for key in keys]
         if _has_master(trainer.optimizer, slot.parameter):
             arrays.insert(len(arrays) if _master_position(trainer.optimizer) else 0, weights[name])
         live[trainer._param2idx[slot.parameter.name]] = LiveState(int(states[name].t), arrays)
@@ -89,6 +85,23 @@ def install(trainer: Any, states: Mapping[int, LiveState]) -> None:
     optimizer._all_index_update_counts = {device: dict(counts) for device in devices}
     optimizer._set_current_context(0)
     optimizer.num_update = max(counts.values(), default=optimizer.begin_num_update)
+
+
+def load_states(trainer: Any, path: PathLike) -> None:
+    """Give a trainer the state and step counts in a .states file. Its own hyper-parameters stay.
+
+    The file has positions and no names, so the trainer must have been given its parameters as the one that saved was.
+    """
+    require_trainer(trainer)
+    source = Source.open(path)
+    optimizer, states = read_states(source)
+    stored, live = (type(each).__name__ for each in (optimizer, trainer.optimizer))
+    if stored != live:
+        raise UsageError(f"{source.name}: holds the state of {stored}, not of {live}")
+    if not set(states) <= set(range(len(trainer._params))):
+        raise UsageError(f"{source.name}: holds state for more parameters than the trainer's {len(trainer._params)}")
+    with naming(source.name):
+        install(trainer, states)
 
 
 def _filled(trainer: Any, index: int, arrays: list[Array]) -> Any:

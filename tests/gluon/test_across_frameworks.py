@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from contextlib import nullcontext
 
 import mxnet as mx
 import numpy as np
@@ -65,7 +66,11 @@ def from_mxnet(nnabla, tmp_path_factory):
         net = classifier()
         trainer = trainer_for(net, *rule())
         train(net, trainer, DATA[:3], loss, divisor)
-        model = from_gluon(net, {"data": SHAPE, "label": (-1,)}, trainer, loss, batch_size=4)
+        is_polynomial = isinstance(trainer.optimizer.lr_scheduler, schedulers.PolyScheduler)
+        with (
+            pytest.warns(netfmt.NetfmtWarning, match="after update 8.*rises again") if is_polynomial else nullcontext()
+        ):
+            model = from_gluon(net, {"data": SHAPE, "label": (-1,)}, trainer, loss, batch_size=4)
         netfmt.save(folder / f"{number}.nnp", model)
         jobs.append((folder / f"{number}.nnp", DATA[3:6], 3, folder / f"{number}-trained.nnp"))
         train(net, trainer, DATA[3:6], loss, divisor)
@@ -223,7 +228,7 @@ def test_a_multiplier_scales_the_rate_with_a_warning():
     assert_close([steps[0] * 4], [steps[1]])
 
 
-def test_a_solver_with_no_twin_is_refused_but_can_be_replaced():
+def test_a_solver_that_mxnet_lacks_is_refused_but_can_be_replaced():
     model = archive(solvers.AdamW())
     with pytest.raises(netfmt.UnsupportedError, match='no optimizer like the solver "AdamW"'):
         Learner(model)

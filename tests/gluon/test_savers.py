@@ -3,6 +3,7 @@
 import os
 import pickle
 import sys
+import warnings
 
 import mxnet as mx
 import numpy as np
@@ -14,7 +15,19 @@ from mxnet.gluon import nn
 import netfmt
 from netfmt import builders
 from netfmt.checkpoint import SaverCollection
-from netfmt.gluon import Learner, NnpSaver, OnnxSaver, ParameterDictSaver, from_gluon, load_states, to_ndarray, to_numpy
+from netfmt.formats.mxnet import training_set_up
+from netfmt.formats.options import ReadOptions
+from netfmt.gluon import (
+    Learner,
+    NnpSaver,
+    OnnxSaver,
+    ParameterDictSaver,
+    from_gluon,
+    load_states,
+    to_ndarray,
+    to_numpy,
+)
+from netfmt.io.files import Source
 from tests.gluon.nets import (
     AGENT_SHAPES,
     RULES,
@@ -38,7 +51,10 @@ ALL_RULES = RULES | {name: (name, {"wd": 0.01}) for name in ("adamax", "adagrad"
 
 RESUME = """
 import sys
-from netfmt.gluon import NnpSaver, ParameterDictSaver
+from netfmt.formats.mxnet import training_set_up
+from netfmt.formats.options import ReadOptions
+from netfmt.io.files import Source
+from netfmt.gluon import from_gluon, NnpSaver, ParameterDictSaver
 from tests.gluon.test_savers import *
 
 for name, rule in ALL_RULES.items():
@@ -226,3 +242,36 @@ def test_a_learner_also_restores_weights_that_only_predicting_uses(tmp_path):
     NnpSaver("net", saved).save(tmp_path / "net")
     NnpSaver("net", restored).restore(tmp_path / "net")
     assert_close([restored.predict(x)["y"]], [saved.predict(x)["y"]], 0)
+
+
+def test_a_checkpoint_says_nothing_of_nnablas_loaders(tmp_path):
+    net = gluon.nn.HybridSequential()
+    net.add(dense("a_", in_units=3), gluon.nn.HybridLambda(lambda F, x: F.ones_like(x) - x))
+    with pytest.warns(netfmt.NetfmtWarning, match="C\\+\\+ runtime"):
+        netfmt.save(tmp_path / "for_nnabla.nnp", from_gluon(net, (-1, 3)))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", netfmt.NetfmtWarning)
+        NnpSaver("net", net, (-1, 3)).save(tmp_path / "checkpoint")
+
+
+@pytest.mark.parametrize("rule", ["Momentum", "Adam"])
+def test_a_states_file_gives_the_optimizer_of_the_live_trainer(rule, tmp_path):
+    net = classifier(norm=True)
+    net.hybridize()
+    name, settings = RULES[rule]
+    schedule = mx.lr_scheduler.FactorScheduler(2, 0.5)
+    trainer = trainer_for(net, name, settings | {"wd": np.float64(0.1), "lr_scheduler": schedule})
+    train(net, trainer, DATA[:3])
+    net.export(str(tmp_path / "net"), 3), trainer.save_states(tmp_path / "net-0003.states")
+    options = ReadOptions({"data": DATA[0]["data"].shape}, training=True)
+    stored = training_set_up([Source.open(tmp_path / "net-symbol.json")], options)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", netfmt.NetfmtWarning)
+        live = from_gluon(net, DATA[0]["data"].shape, trainer)
+    assert stored.proto.optimizer[0].solver == live.proto.optimizer[0].solver
+    assert stored.metadata["mxnet.optimizer.optimizer"] == live.metadata["mxnet.optimizer.optimizer"]
+    ours, theirs = (model.solver_states["optimizer"] for model in (stored, live))
+    assert ours.keys() == theirs.keys()
+    for key, state in theirs.items():
+        assert ours[key].t == state.t == 3
+        assert_close(dict(ours[key].tensors), dict(state.tensors), 0)

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from netfmt.errors import FormatError, UsageError, naming
+from netfmt.errors import FormatError, NetfmtError, UsageError, collecting_warnings, naming, warn
 from netfmt.formats.left_out import warn_of_losses
 from netfmt.formats.mxnet.arrays import is_array_file, read_arrays, without_notes, write_arrays
 from netfmt.formats.mxnet.bundles import is_bundle
-from netfmt.formats.mxnet.checkpoint import Checkpoint, checkpoint_of, write_checkpoint
+from netfmt.formats.mxnet.checkpoint import Checkpoint, checkpoint_of, is_states_file, write_checkpoint
 from netfmt.formats.mxnet.symbol import Symbol, encoded, is_symbol, runnable_document, symbol_of
 from netfmt.formats.options import ReadOptions, WriteOptions
 from netfmt.formats.validation import as_shapes
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def recognise(source: Source) -> bool:
-    return is_array_file(source) or is_symbol(source) or is_bundle(source)
+    return is_array_file(source) or is_symbol(source) or is_bundle(source) or is_states_file(source)
 
 
 def describe(sources: Sequence[Source], options: ReadOptions) -> Outline:
@@ -64,6 +64,32 @@ def _imported(checkpoint: Checkpoint, arrays: Model, options: ReadOptions) -> "P
         return import_symbol(symbol, arrays.parameters, options).program
 
 
+def training_set_up(sources: Sequence[Source], options: ReadOptions) -> Model | None:
+    """The optimizer of the checkpoint's .states file, with its state for the parameters that `read_program` gives.
+
+    A file that was only found beside the checkpoint, and is of no use, is passed over with a warning.
+    """
+    checkpoint, arrays, options = _opened(sources, dataclasses.replace(options, needs_graph=True))
+    states = checkpoint.states or checkpoint.states_beside()
+    if checkpoint.symbol is None or states is None:
+        return None
+    from netfmt.formats.mxnet.importing import import_symbol
+    from netfmt.formats.mxnet.keys import matched
+    from netfmt.formats.mxnet.states import training_model
+
+    with collecting_warnings(), _symbol_in(checkpoint) as symbol:
+        imported = import_symbol(symbol, arrays.parameters, options)
+        matching = matched(symbol, arrays.parameters, options)
+    matching.tensors.absorb(matching.unused)
+    try:
+        return training_model(states, symbol, matching.tensors, imported)
+    except NetfmtError as error:
+        if checkpoint.states:
+            raise
+        warn(f"the optimizer is left out: {error}")
+        return None
+
+
 def stored_symbol(sources: Sequence[Source], options: ReadOptions) -> bytes:
     """The symbol file that `read` would convert, as MXNet 1.9 can run it with no labels."""
     checkpoint = _opened(sources, options)[0]
@@ -86,7 +112,10 @@ def write_program(destination: Destination, suffix: str, program: "Program", opt
 
     export = to_symbol(program, options.training, options.interface)
     warn_of_losses(Model(metadata=program.metadata), suffix, kept=[])
-    return write_checkpoint(destination, encoded(export.symbol), export.tensors, options.epoch, durable=options.durable)
+    files = write_checkpoint(
+        destination, encoded(export.symbol), export.tensors, options.epoch, durable=options.durable
+    )
+    return [destination.with_name(file.name) for file in files]
 
 
 def _no_graph(sources: Sequence[Source]) -> UsageError:
@@ -101,6 +130,8 @@ def _opened(sources: Sequence[Source], options: ReadOptions) -> tuple[Checkpoint
     """The files, all arrays, and the options with the input shapes that the files store."""
     find_symbol = _is_about_a_graph(options)
     checkpoint = checkpoint_of(sources, options.epoch, find_arrays=not options.weights, find_symbol=find_symbol)
+    if checkpoint.states and not options.training:
+        warn(f"{checkpoint.states.name}: is left out, as only a conversion to PyTorch takes an optimizer's state")
     arrays = read_arrays(checkpoint.arrays, options.mmap)
     arrays.parameters.absorb(options.weights)
     if checkpoint.input_names.keys() & {*options.input_shapes, *options.inputs}:

@@ -33,6 +33,15 @@ class Checkpoint:
     arrays: list[Source] = field(default_factory=list)
     input_shapes: dict[str, Sequence[int]] = field(default_factory=dict)
     input_names: dict[str, str] = field(default_factory=dict)
+    states: Source | None = None
+
+    def states_beside(self) -> Source | None:
+        """The .states file that is named as the weights are, with or without the epoch."""
+        weights = self.arrays[-1].location if self.arrays else None
+        if weights is None:
+            return None
+        files = [weights.with_name(f"{stem}.states") for stem in (weights.stem, re.sub(r"-\d+$", "", weights.stem))]
+        return next((Source.open(file) for file in files if file.is_file()), None)
 
     def document(self) -> Any:
         """The decoded symbol file, with its inputs under `input_names`."""
@@ -54,6 +63,7 @@ def checkpoint_of(sources: Sequence[Source], epoch: int | None, *, find_arrays: 
         raise UsageError(f"{listed(symbol.name for symbol in symbols)} each hold a graph. Give one")
     checkpoint = Checkpoint(next(iter(symbols), None), [source for part in parts for source in part.arrays])
     checkpoint.input_shapes = {name: shape for part in parts for name, shape in part.input_shapes.items()}
+    checkpoint.states = next((part.states for part in reversed(parts) if part.states), None)
     checkpoint.input_names = {own: name for part in parts for own, name in part.input_names.items()}
     if checkpoint.symbol and checkpoint.symbol.location and not checkpoint.arrays and find_arrays:
         path = checkpoint.symbol.location
@@ -63,10 +73,17 @@ def checkpoint_of(sources: Sequence[Source], epoch: int | None, *, find_arrays: 
         raise UsageError(
             f"{sources[-1].name}: an epoch picks the .params file beside a symbol file that is given alone"
         )
+    if checkpoint.states and not (checkpoint.symbol or checkpoint.arrays):
+        raise UsageError(f"{checkpoint.states.name}: holds an optimizer's state alone. Give it after its checkpoint")
     if not checkpoint.symbol and find_symbol and (given := sources[0].location):
         beside = given.with_name(re.sub(r"-\d+$", "", given.stem) + SYMBOL_SUFFIX)
         checkpoint.symbol = Source.open(beside) if beside.is_file() else None
     return checkpoint
+
+
+def is_states_file(source: Source) -> bool:
+    """Only its name tells an optimizer's state from any other pickle."""
+    return source.name.endswith(".states") and source.head(1) == b"\x80"
 
 
 def symbol_in_folder(folder: Location) -> Location:
@@ -103,11 +120,13 @@ def warn_of_later_epoch(path: Location, epoch: int) -> None:
 
 
 def _single(source: Source) -> Checkpoint:
+    if is_states_file(source):
+        return Checkpoint(states=source)
     if not is_symbol(source):
         return Checkpoint(arrays=[source])
     if source.location is None or source.location.name != _PREDICTOR_SYMBOL:
         return Checkpoint(source)
-    beside = map(source.location.with_name, (_PREDICTOR_SETTINGS, _PREDICTOR_FORMATS))
+    beside = [source.location.with_name(name) for name in (_PREDICTOR_SETTINGS, _PREDICTOR_FORMATS)]
     return Checkpoint(source, input_names=_input_names(*(Source.open(f) if f.is_file() else None for f in beside)))
 
 

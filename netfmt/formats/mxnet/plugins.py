@@ -73,8 +73,8 @@ class Plugin:
 
 def load_plugins(paths: Iterable[PathLike]) -> dict[str, Plugin]:
     """Run each file, and gather its marked functions by operator. A later file wins."""
-    plugins = {}
-    for path in map(os.fspath, paths):
+    plugins: dict[str, Plugin] = {}
+    for path in (os.fspath(path) for path in paths):
         with reporting(path):
             os.stat(path)
         try:

@@ -28,9 +28,14 @@ WalkAt = Callable[[Sizes], Walk]
 
 
 class Trial(NamedTuple):
-    """Shapes that may fit. Unless it `converts`, some of their free sizes have to be numbers."""
+    """Shapes that may fit.
+
+    With `feeds_batch`, a layer's batch is one of their sizes, and not an axis that broadcasting added. Unless it
+    `converts`, some of their free sizes have to be numbers.
+    """
 
     shapes: Shapes
+    feeds_batch: bool
     converts: bool
 
 
@@ -43,14 +48,19 @@ def complete_shapes(boundary: Boundary, walk_at: WalkAt) -> None:
         trials = alone[open_inputs[0]]
     else:
         trials = list(_trials(boundary, walk_at, ranks)) if math.prod(map(len, ranks.values())) <= _MOST_TRIALS else []
-    converting = [trial for trial in trials if trial.converts]
-    if len(converting or trials) != 1:
+    likely = _likeliest(trials)
+    if len(likely) != 1:
         raise UsageError(_request_for_shapes(boundary, alone))
-    shapes = (converting or trials)[0].shapes
+    shapes = likely[0].shapes
     boundary.shapes |= shapes
-    if len(trials) > 1:
+    if sum(trial.feeds_batch == likely[0].feeds_batch for trial in trials) > 1:
         taken = " ".join(_as_flag(boundary.inputs[ref], shape) for ref, shape in shapes.items())
         warn(f"the symbol stores no input shape, so it is taken to be {taken}. {option('input_shapes')} gives another")
+
+
+def _likeliest(trials: list[Trial]) -> list[Trial]:
+    best = max(((trial.feeds_batch, trial.converts) for trial in trials), default=None)
+    return [trial for trial in trials if (trial.feeds_batch, trial.converts) == best]
 
 
 def _ranks(boundary: Boundary, ref: Ref) -> list[int]:
@@ -89,7 +99,8 @@ def _trial(boundary: Boundary, walk_at: WalkAt, shapes: Shapes) -> Trial | None:
             raise fault
         if fault is not None and not isinstance(fault, SymbolicError):
             return None
-        names = _size_names(walk, shapes)
+        roles = _size_roles(walk)
+        names = _with_batch(roles, shapes)
         solved = {size: value for size, value in fault.solution.items() if size in unknowns} if fault else {}
         # A graph that needs a number for its batch alone is tried at 1, as the conversion will do.
         at_one = [size for size in (fault.sizes if fault else ()) if size == BATCH or names.get(size) == "batch"]
@@ -101,11 +112,12 @@ def _trial(boundary: Boundary, walk_at: WalkAt, shapes: Shapes) -> Trial | None:
                 pinned |= solved
                 continue
         sizes = {size: BATCH if size in batches else value for size, value in pinned.items()}
-        return Trial(_named(boundary, shapes, sizes, names), converts=fault is None)
+        feeds_batch = bool(batches) or any(roles.get(size) == "batch" for size in unknowns)
+        return Trial(_named(boundary, shapes, sizes, names), feeds_batch, converts=fault is None)
 
 
-def _size_names(walk: Walk, shapes: Shapes) -> dict[Symbolic, str]:
-    """What each size is to the first layer that shows it. Failing that, the first axis is the batch."""
+def _size_roles(walk: Walk) -> dict[Symbolic, str]:
+    """What each size is to the first layer that shows it."""
     names: dict[Symbolic, str] = {}
     for node in walk.symbol.nodes:
         roles: list[tuple[Dim, str]] = []
@@ -123,6 +135,12 @@ def _size_names(walk: Walk, shapes: Shapes) -> dict[Symbolic, str]:
         for dim, role in roles:
             if len(symbols := symbols_in([dim])) == 1:
                 names.setdefault(symbols[0], role)
+    return names
+
+
+def _with_batch(roles: Mapping[Symbolic, str], shapes: Shapes) -> dict[Symbolic, str]:
+    """Where no layer shows the batch of an input, that is its first axis."""
+    names = dict(roles)
     for shape in shapes.values():
         if isinstance(shape[0], Symbolic) and "batch" not in (names.get(size) for size in symbols_in(shape)):
             names.setdefault(shape[0], "batch")
@@ -159,7 +177,7 @@ def _request_for_shapes(boundary: Boundary, trials: Mapping[Ref, list[Trial]]) -
     for ref, name in itertools.islice(names.items(), _MOST_NAMED):
         if hint := implied_by_weights(boundary.symbol, ref, tensors):
             sentences.append(f'For "{name}", {hint}')
-        likely = [trial for trial in trials[ref] if trial.converts] or trials[ref]
+        likely = _likeliest(trials[ref])
         flags.append(_as_flag(name, likely[0].shapes[ref]) if len(likely) == 1 else f"{name}=SIZE,SIZE,...")
     sentences.append(
         f"Give {option('input_shapes')} {' '.join(flags)}, with -1 for the batch and a name for a free size"

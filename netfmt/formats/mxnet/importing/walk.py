@@ -21,7 +21,7 @@ from netfmt.formats.mxnet.importing.weights import usual_weight_shapes, weight_s
 from netfmt.formats.mxnet.plugins import Plugin, operator_name
 from netfmt.formats.mxnet.symbol import Node, Ref, Symbol
 from netfmt.graph.build.constants import known_values
-from netfmt.graph.dims import Dim, data_size, depends_on_data, is_fixed
+from netfmt.graph.dims import Dim, data_size, depends_on_data, is_fixed, require_fixed
 from netfmt.graph.shapes.checks import common
 from netfmt.graph.variable import Variable, placeholder, producer
 from netfmt.model.tensors import Array, Tensor, array_of
@@ -45,7 +45,7 @@ class Context:
     stops_at_fault: bool = False
 
     def values_of(self, x: Variable) -> Array | None:
-        return array_of(self.weights[x]).reshape(x.shape) if x in self.weights else known_values(x)
+        return array_of(self.weights[x]).reshape(require_fixed(x.shape)) if x in self.weights else known_values(x)
 
 
 @dataclass(frozen=True)

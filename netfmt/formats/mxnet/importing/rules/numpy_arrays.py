@@ -17,7 +17,7 @@ from netfmt.graph.build.arithmetic import equal, greater_equal, where
 from netfmt.graph.build.constants import check_table_size, constant, positions
 from netfmt.graph.build.indexing import take
 from netfmt.graph.build.layout import along, expand, reshape, slice_axis, unsqueeze, with_rank
-from netfmt.graph.dims import Dim, Shape, equal_size, require_fixed
+from netfmt.graph.dims import Dim, Shape, equal_size, remainder, require_fixed
 from netfmt.graph.shapes.checks import from_start
 from netfmt.graph.variable import Variable
 
@@ -149,8 +149,7 @@ def roll(x: Variable, *, shift: Ints, axis: Ints | None = None) -> Variable:
         return reshape(roll(reshape(x, (x.size,)), shift=shift, axis=(0,)), x.shape)
     for at, steps in zip(axis, shift * len(axis) if len(shift) == 1 else shift, strict=True):
         size = x.shape[at]
-        if cut := -(steps % size if isinstance(size, int) and size else steps):
-            cut = cut if isinstance(size, int) else cut - cut // size * size
+        if size != 0 and (cut := remainder(-steps, size)) != 0:
             x = reshape(layout.concatenate([slice_axis(x, at, cut, None), slice_axis(x, at, 0, cut)], at), x.shape)
     return x
 

@@ -4,16 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import mxnet as mx
-
 from netfmt.errors import UnsupportedError
 
 
 @dataclass(frozen=True)
-class Twin:
+class UpdateRule:
     """One update rule in both frameworks.
 
     Attributes:
+        optimizer: the name of MXNet's class.
         settings: each of nnabla's hyper-parameters but the rate, to the attribute of MXNet's optimizer.
         tensors: nnabla's names for the state, in MXNet's order. Their values are MXNet's times `sign`.
         marks: the attributes that pick this rule, where the optimizer has two.
@@ -21,7 +20,7 @@ class Twin:
     """
 
     solver: str
-    optimizer: type
+    optimizer: str
     settings: Mapping[str, str]
     tensors: tuple[str, ...]
     sign: int = 1
@@ -30,58 +29,50 @@ class Twin:
     decay_difference: str = ""
 
 
-class SafeAdamax(mx.optimizer.Adamax):  # type: ignore[misc]
-    """MXNet's divides 0 by 0 where no gradient has arrived yet, as behind a ReLU that is off."""
-
-    def update(self, index: int, weight: Any, grad: Any, state: Any) -> None:
-        state[1][:] = mx.nd.maximum(state[1], 1e-30)
-        super().update(index, weight, grad, state)
-
-
 _MOMENTUM = {"momentum": "momentum"}
 _BETAS = {"beta1": "beta1", "beta2": "beta2"}
 _ROOT = "MXNet divides by sqrt(v + eps) and nnabla by sqrt(v) + eps"
 _DIRECT_DECAY = "MXNet subtracts weight decay from the weights, where nnabla adds it to the gradient"
 
-_TWINS = [
-    Twin("Sgd", mx.optimizer.SGD, {}, (), marks={"momentum": 0}),
-    Twin("Sgd", mx.optimizer.NAG, {}, (), marks={"momentum": 0}),
-    Twin("Momentum", mx.optimizer.SGD, _MOMENTUM, ("m",), sign=-1),
-    Twin(
+_RULES = [
+    UpdateRule("Sgd", "SGD", {}, (), marks={"momentum": 0}),
+    UpdateRule("Sgd", "NAG", {}, (), marks={"momentum": 0}),
+    UpdateRule("Momentum", "SGD", _MOMENTUM, ("m",), sign=-1),
+    UpdateRule(
         "Nesterov",
-        mx.optimizer.NAG,
+        "NAG",
         _MOMENTUM,
         ("m",),
         decay_difference="MXNet's momentum takes weight decay from the updated weights, and nnabla's from the old ones",
     ),
-    Twin("Adam", mx.optimizer.Adam, {**_BETAS, "eps": "epsilon"}, ("mean", "var")),
-    Twin("Adamax", SafeAdamax, _BETAS, ("m", "u"), difference="MXNet divides by u and nnabla by u + eps"),
-    Twin(
+    UpdateRule("Adam", "Adam", {**_BETAS, "eps": "epsilon"}, ("mean", "var")),
+    UpdateRule("Adamax", "Adamax", _BETAS, ("m", "u"), difference="MXNet divides by u and nnabla by u + eps"),
+    UpdateRule(
         "Adagrad",
-        mx.optimizer.AdaGrad,
+        "AdaGrad",
         {"eps": "float_stable_eps"},
         ("v",),
         difference=_ROOT,
         decay_difference=_DIRECT_DECAY,
     ),
-    Twin(
+    UpdateRule(
         "Adadelta",
-        mx.optimizer.AdaDelta,
+        "AdaDelta",
         {"decay": "rho", "eps": "epsilon"},
         ("e_sqr_grad", "e_sqr_delta"),
         decay_difference=_DIRECT_DECAY,
     ),
-    Twin(
+    UpdateRule(
         "RMSprop",
-        mx.optimizer.RMSProp,
+        "RMSProp",
         {"decay": "gamma1", "eps": "epsilon"},
         ("v",),
         marks={"centered": False},
         difference=_ROOT,
     ),
-    Twin(
+    UpdateRule(
         "RMSpropGraves",
-        mx.optimizer.RMSProp,
+        "RMSProp",
         {"decay": "gamma1", "momentum": "gamma2", "eps": "epsilon"},
         ("n", "g", "d"),
         marks={"centered": True},
@@ -89,24 +80,30 @@ _TWINS = [
 ]
 
 
-def twin_of_solver(solver_type: str) -> Twin:
-    for twin in _TWINS:
-        if twin.solver == solver_type.replace("SGD", "Sgd"):
-            return twin
-    known = ", ".join(dict.fromkeys(twin.solver for twin in _TWINS))
+def rule_of_solver(solver_type: str) -> UpdateRule:
+    for rule in _RULES:
+        if rule.solver == solver_type.replace("SGD", "Sgd"):
+            return rule
+    known = ", ".join(dict.fromkeys(rule.solver for rule in _RULES))
     raise UnsupportedError(
         f'MXNet has no optimizer like the solver "{solver_type}", only like {known}. '
         "To train with fresh state, give Learner an MXNet optimizer"
     )
 
 
-def twin_of_optimizer(optimizer: Any) -> Twin:
+def stock_class(instance: Any) -> str:
+    """The name of an object's class if that is one of MXNet's own, and else empty. It may be live, or from a file."""
+    kind = type(instance)
+    return str(vars(kind).get("stands_for", kind.__name__ if kind.__module__.startswith("mxnet.") else ""))
+
+
+def rule_of_optimizer(optimizer: Any) -> UpdateRule:
     """A subclass may follow any rule, so it has none."""
-    kind = SafeAdamax if type(optimizer) is mx.optimizer.Adamax else type(optimizer)
-    for twin in _TWINS:
-        if kind is twin.optimizer and all(getattr(optimizer, name) == mark for name, mark in twin.marks.items()):
-            return twin
+    kind = stock_class(optimizer)
+    for rule in _RULES:
+        if kind == rule.optimizer and all(getattr(optimizer, name) == mark for name, mark in rule.marks.items()):
+            return rule
     raise UnsupportedError(
-        f"nnabla has no solver like the optimizer {kind.__name__}, only like SGD, NAG, Adam, Adamax, AdaGrad, "
-        "AdaDelta and RMSProp. Leave the trainer out, and keep its state with its own save_states"
+        f"nnabla has no solver like the optimizer {type(optimizer).__name__}, only like SGD, NAG, Adam, Adamax, "
+        "AdaGrad, AdaDelta and RMSProp. Leave the trainer out, and keep its state with its own save_states"
     )
