@@ -77,7 +77,7 @@ class Writer:
 
             program = passes.optimize(program)
         if not self.format.is_foreign:
-            model = inference_model(program)
+            model = inference_model(program, is_foreign=self.options.source_format != self.format.name)
             # The message has made floats of the integer tables, which must keep all their digits.
             floats = {x.name for x in program.parameters if x.dtype.kind == "f"}
             return self._saved(path, cast_model(model, self.dtype, floats) if self.dtype else model)

@@ -7,8 +7,8 @@ import platform
 import subprocess
 import sys
 import tempfile
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from netfmt.errors import UsageError, option
@@ -35,6 +35,7 @@ class Interpreter:
 
     name: str
     command: tuple[str, ...]
+    environment: Mapping[str, str] = field(default_factory=dict)
 
     def drive(self, *arguments: str, folder: str) -> "subprocess.CompletedProcess[str]":
         """Run driver.py in a folder of our own, so that nothing beside the model can be imported."""
@@ -44,6 +45,7 @@ class Interpreter:
                 [*self.command, "-", *arguments],
                 input=source,
                 cwd=folder,
+                env={**os.environ, **self.environment},
                 capture_output=True,
                 encoding="utf-8",
                 errors="replace",
@@ -102,14 +104,16 @@ def _built_by_uv(framework: str) -> Interpreter:
     run = [uv.find_uv_bin(), "run", "--quiet", "--isolated", "--no-project", "--python", python]
     run += ["--no-build-package", framework, *(f"--with={package}" for package in packages)]
     name = f"the environment that uv built for {title}"
-    cached = Interpreter(name, (*run, "--offline", "python"))
+    # pyenv hides its other versions from uv, which would then download one.
+    environment = {"PYENV_VERSION": python}
+    cached = Interpreter(name, (*run, "--offline", "python"), environment)
     if not cached.probe().returncode:
         return cached
     logging.getLogger("netfmt").warning(
         f"netfmt: installing {' '.join(packages)} for Python {python} with uv, to check with real {title}. "
         "This is done once, and kept in the folder that `uv cache dir` names"
     )
-    online = Interpreter(name, (*run, "python"))
+    online = Interpreter(name, (*run, "python"), environment)
     done = online.probe()
     if not done.returncode:
         return online
@@ -119,4 +123,5 @@ def _built_by_uv(framework: str) -> Interpreter:
             f"{title} has no wheel for {platform.system()} on {platform.machine()}, so it cannot be installed here. "
             f"Check on x86-64 Linux, or leave out {option('reference')}"
         )
-    raise UsageError(f"uv could not install {title}: {reason[:400]}")
+    advice = f"It needs the package index, and Python {python} or a way to download that"
+    raise UsageError(f"uv could not install {title}: {reason[:300]}. {advice}")
