@@ -4,6 +4,7 @@
 
 The weights are random, and the last layer is fitted to tell ten kinds of image apart. A wholly random network would
 pick one class for every image, or one by a margin far below the rounding of int8.
+An architecture is one of gluon.model_zoo.vision that ends in a dense layer.
 """
 
 import argparse
