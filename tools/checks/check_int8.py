@@ -26,16 +26,16 @@ random = np.random.default_rng(0)
 PATTERNS = random.standard_normal((CLASSES, 3, 8, 8)).repeat(SIZE // 8, 2).repeat(SIZE // 8, 3)
 
 
-def images(count):
-    """A pattern under noise that is strong enough to make close calls, and its label."""
+def images(count, contrast):
+    """A pattern under noise, and its label."""
     labels = np.arange(count) % CLASSES
-    return np.float32(0.5 * PATTERNS[labels] + random.standard_normal((count, 3, SIZE, SIZE))), labels
+    return np.float32(contrast * PATTERNS[labels] + random.standard_normal((count, 3, SIZE, SIZE))), labels
 
 
-def fitted(architecture, prefix):
+def fitted(architecture, contrast, prefix):
     network = getattr(vision, architecture)(classes=CLASSES)
     network.initialize(mx.init.Xavier("gaussian", "in", 2))
-    x, labels = images(IMAGES)
+    x, labels = images(IMAGES, contrast)
     for layer in layers_of(network):
         if isinstance(layer, mx.gluon.nn.BatchNorm):
             layer._kwargs["momentum"] = 0
@@ -68,16 +68,17 @@ def classes_in_mxnet(symbol, weights, x):
     return np.concatenate(scores).argmax(1)
 
 
-def agrees(architecture, folder):
-    symbol, arguments, states = fitted(architecture, str(folder / "float"))
-    samples = mx.io.NDArrayIter(images(BATCH_SIZE)[0], batch_size=BATCH_SIZE)
+def agrees(architecture, contrast, folder):
+    symbol, arguments, states = fitted(architecture, contrast, str(folder / "float"))
+    x, labels = images(IMAGES, contrast)
+    in_floats = classes_in_mxnet(symbol, arguments | states, x)
+    samples = mx.io.NDArrayIter(images(BATCH_SIZE, contrast)[0], batch_size=BATCH_SIZE)
     options = {"label_names": None, "calib_mode": "naive", "calib_data": samples, "quantized_dtype": "auto"}
     symbol, arguments, states = quantize_model(
         symbol.get_backend_symbol("MKLDNN_QUANTIZE"), arguments, states, **options
     )
     symbol = symbol.get_backend_symbol("MKLDNN_QUANTIZE")
     mx.model.save_checkpoint(str(folder / "int8"), 0, symbol, arguments, states)
-    x, labels = images(IMAGES)
     theirs = classes_in_mxnet(symbol, arguments | states, x)
     shapes = {"data": (-1, 3, SIZE, SIZE)}
     netfmt.convert(folder / "int8-symbol.json", folder / "int8.onnx", input_shapes=shapes, check=False)
@@ -85,7 +86,8 @@ def agrees(architecture, folder):
     ours = session.run(None, {"data": x})[0].argmax(1)
     print(
         f"{architecture}: the same class on {(ours == theirs).sum()} of {IMAGES} images. "
-        f"MXNet picks {len(set(theirs))} classes, and the right one on {(theirs == labels).sum()}"
+        f"MXNet picks {len(set(theirs))} classes, the right one on {(theirs == labels).sum()}, "
+        f"and that of its own float network on {(theirs == in_floats).sum()}"
     )
     return (ours == theirs).mean() >= LEAST_AGREEMENT and len(set(theirs)) == CLASSES
 
@@ -93,9 +95,11 @@ def agrees(architecture, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("architectures", nargs="*", default=["resnet18_v1"])
+    parser.add_argument("--contrast", type=float, default=0.7, help="a pattern's strength. Less makes more close calls")
+    arguments = parser.parse_args()
     mx.random.seed(0)
     with tempfile.TemporaryDirectory() as folder:
-        results = [agrees(architecture, Path(folder)) for architecture in parser.parse_args().architectures]
+        results = [agrees(name, arguments.contrast, Path(folder)) for name in arguments.architectures]
     return int(not all(results))
 
 

@@ -26,7 +26,7 @@ def assert_equal_but_for_ties(results):
 
 
 def assert_within_the_noise_of_int8(results):
-    """Without VNNI, oneDNN drops the last bit of the weights of a layer whose input is signed."""
+    """Differences of one level spread from layer to layer, and oneDNN's weights depend on the processor."""
     for label, found, wanted in results:
         assert found.shape == wanted.shape, label
         assert np.abs(found - wanted).max() <= 0.1 * np.abs(wanted).max(), label

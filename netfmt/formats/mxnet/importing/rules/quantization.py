@@ -175,14 +175,20 @@ def requantize(
 
 
 def _layer(
-    node: Node, operator: str, x: Variable, weight: Variable, bias: Variable | None, steps: tuple[Variable, Variable]
+    node: Node,
+    operator: str,
+    x: Variable,
+    weight: Variable,
+    bias: Variable | None,
+    steps: tuple[Variable, Variable],
+    seven_bits: bool = False,
 ) -> Variable:
     """A Convolution or FullyConnected of integers, given the steps of `x` and `weight`. The bias counts in both.
 
     Runtimes make a signed input unsigned by adding 128. On x86 without VNNI its products with signed weights then
-    overflow 16 bits, which those with unsigned weights do not.
+    overflow 16 bits, unless those have seven bits. Others are stored unsigned, which takes a wider kernel.
     """
-    zero = 128 if x.dtype == INT8 else 0
+    zero = 128 if x.dtype == INT8 and not seven_bits else 0
     if zero:
         weight = cast(cast(weight, FLOAT32) + zero, UINT8, lossless=True)
     if operator == "FullyConnected":  # so that the integers are transposed, and the rule's own transposition cancels
@@ -300,13 +306,14 @@ def _with_batch_norm(
 
 
 def _quantized_weights(
-    weight: Variable, bias: Variable | None, input_step: Variable, per_channel: bool
+    weight: Variable, bias: Variable | None, input_step: Variable, per_channel: bool, seven_bits: bool = False
 ) -> tuple[Variable, Variable | None, Variable]:
     """The integers of the weight and the bias, and the weight's step, which grows where the bias would overflow."""
     magnitude = largest(abs(weight), range(per_channel, weight.ndim), keepdims=False)
     factor = _LEVELS[INT8] / F.maximum_scalar(magnitude, _TINY)
     if bias and per_channel:
         factor = F.minimum2(factor, divide(input_step * 2**30, F.maximum_scalar(abs(bias), _TINY)))
+    factor = factor * 0.5 if seven_bits else factor
     integers = arithmetic.clip(round_to_even(weight * along(factor, 0, weight.ndim)), -128, 127)
     return cast(integers, INT8), bias and round_to_even(multiply(bias, divide(factor, input_step))), 1 / factor
 
@@ -343,13 +350,16 @@ def fused_convolution(
     if not quantized:
         return _chained(_plain(convolution, [x, weight, *filter(None, [bias])]), rest, summand)
     input_step = Quantized(x, *others[:2]).step()
-    weight, bias, weight_step = _quantized_weights(weight, bias, input_step, per_channel=ends is not None)
+    seven_bits = x.dtype == INT8  # as in oneDNN without VNNI
+    weight, bias, weight_step = _quantized_weights(weight, bias, input_step, ends is not None, seven_bits)
     dtype = UINT8 if rest and _is_never_negative(rest[-1]) else INT8
     sum_dtype, summand = (summand.dtype, Quantized(summand, *others[2:]).real()) if summand else (dtype, None)
     if not with_sum:  # MXNet leaves the clipping to the range of the result
         rest = [node for node in rest if node.op != "clip"]
     if ends:
-        y = _chained(_layer(convolution, "Convolution", x, weight, bias, (input_step, weight_step)), rest, summand)
+        y = _chained(
+            _layer(convolution, "Convolution", x, weight, bias, (input_step, weight_step), seven_bits), rest, summand
+        )
         if sum_dtype == dtype:
             return _quantized(y, dtype, *ends)
         # The result is written over the summand, and saturates as that one's dtype does.
@@ -357,8 +367,8 @@ def fused_convolution(
         return written._replace(values=cast(written.values, dtype))
     steps = _whole_step(input_step, x.dtype), _whole_step(weight_step, INT8)
     summand = summand and _whole_step(_whole_step(summand, x.dtype), INT8)
-    y = _chained(_layer(convolution, "Convolution", x, weight, bias, steps), rest, summand)
-    return _accumulated(y, multiply(*steps))
+    y = _chained(_layer(convolution, "Convolution", x, weight, bias, steps, seven_bits), rest, summand)
+    return _accumulated(y, multiply(*steps) * (0.5 if seven_bits else 1))
 
 
 def _chained(y: Variable, nodes: Sequence[Node], summand: Variable | None = None) -> Variable:
