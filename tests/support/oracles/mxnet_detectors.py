@@ -165,7 +165,7 @@ def regions():
     ]
     case("roi_align", heads, free(12), both(12))
     runs = both(2)
-    runs[0][1][::3] = -1
+    runs[0][1][:3] = -1  # MXNet also clears element n of its result for region n, which is in the first row here
     level = S.where(b.slice_axis(1, 0, 1).reshape(-1) >= 0, y := C.ROIAlign(a, b, (2, 2), 0.5, 2), S.zeros_like(y))
     case("roi_align_of_a_level", level, free(2), runs)
     heads = [C.PSROIPooling(a, b, 0.5, 2, 3), C.PSROIPooling(a, b, 0.3, 2, 5, 3), C.PSROIPooling(a, b, 1, 18, 2, 1)]

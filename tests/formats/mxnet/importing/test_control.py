@@ -1,6 +1,7 @@
 """Loops and branches give what real MXNet gives: as ONNX's own, and unrolled for the other targets."""
 
 import numpy as np
+import onnx
 import pytest
 
 import netfmt
@@ -32,7 +33,7 @@ def test_every_rule_has_a_case(cases):
 @pytest.mark.parametrize("name", OPERATORS)
 def test_matches_mxnet_as_onnx_at_every_size(cases, name, opset, tmp_path):
     assert_close(cases[name].in_onnx_runtime(tmp_path, opset=opset))
-    assert OPERATORS[name] in {node.op_type for node in cases[name].as_onnx(tmp_path).graph.node}
+    assert OPERATORS[name] in {node.op_type for node in onnx.load(tmp_path / "net.onnx").graph.node}
 
 
 @pytest.mark.parametrize("framework", ["nnabla", "mxnet"])
