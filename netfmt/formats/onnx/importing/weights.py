@@ -19,6 +19,7 @@ _DATA_INPUTS = {
 }
 # Whatever these read is a weight, whatever its values.
 _LAYERS = {"Conv", "ConvTranspose", "DeformConv", "Gather", "Gemm", "GRU", "LSTM", "MatMul", "PRelu", "RNN"}
+_LAYOUTS = {"Cast", "Identity", "Reshape", "Transpose"}
 # People hide a position from a softmax by adding -10,000 or less.
 _MASKING = -1e4
 
@@ -30,7 +31,7 @@ def trainable_weights(file: OnnxFile) -> set[str]:
         if not reached.isdisjoint(node.output) and not _casts_to_integers(node):
             count = _DATA_INPUTS.get(type_of(node))
             reached.update(names_read(node) if count is None else node.input[:count])
-        if type_of(node) in _LAYERS:
+        if type_of(node) in _LAYERS or (type_of(node) in _LAYOUTS and not in_layers.isdisjoint(node.output)):
             in_layers.update(node.input)
     return {
         name
