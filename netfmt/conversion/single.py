@@ -194,7 +194,8 @@ def convert(
         else:
             origin = _message_to_write(reading, selection, target, changes, dry_run)
         report(1, 3)
-        options = replace(options, selection=origin.selection, source=origin.model, source_format=reading.format.name)
+        set_up = _training_set_up(origin, renaming.names) if to.keeps_training else origin.model
+        options = replace(options, selection=origin.selection, source=set_up, source_format=reading.format.name)
         writer = Writer(suffix, options, dtype, optimize)
         with staging(target, dry_run=dry_run) as path:
             written = _write(writer, path, origin)
@@ -272,6 +273,15 @@ def _program_to_write(reading: Reading, selection: Selection, to: Format, change
             "constants that were made by from_numpy_array. To restore them, give an .npz of them after the model"
         )
     return replace(origin, program=program)
+
+
+def _training_set_up(origin: SourceModel, new_names: Mapping[str, str]) -> Model | None:
+    """The model that has the source's optimizer and its state, if there is one."""
+    reading = origin.reading
+    if not reading.format.has_separate_state:
+        return origin.model
+    model = reading.format.spoke.training_set_up(reading.sources, reading.options)
+    return editing.renamed(model, new_names) if model is not None and new_names else model
 
 
 def _write(writer: Writer, path: Path, origin: SourceModel) -> WrittenModel:

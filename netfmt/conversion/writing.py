@@ -11,6 +11,7 @@ from netfmt.conversion.changes import cast_model, cast_program
 from netfmt.errors import NetfmtError, collecting_warnings
 from netfmt.formats.options import Interface, WriteOptions
 from netfmt.formats.registry import NNB, SUFFIXES, Format
+from netfmt.graph.names import ascii_name
 from netfmt.graph.program import Program
 from netfmt.message import editing
 from netfmt.message.record import inference_model
@@ -79,7 +80,7 @@ class Writer:
         if not self.format.is_foreign:
             model = inference_model(program, is_foreign=self.options.source_format != self.format.name)
             # The message has made floats of the integer tables, which must keep all their digits.
-            floats = {x.name for x in program.parameters if x.dtype.kind == "f"}
+            floats = {name for x in program.parameters if x.dtype.kind == "f" for name in (x.name, ascii_name(x.name))}
             return self._saved(path, cast_model(model, self.dtype, floats) if self.dtype else model)
         options.interface.note(program)
         program = cast_program(program, self.dtype) if self.dtype else program

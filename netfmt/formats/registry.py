@@ -32,6 +32,8 @@ class Spoke(Protocol):
 
     def read_program(self, sources: Sequence[Source], options: ReadOptions) -> "Program": ...
 
+    def training_set_up(self, sources: Sequence[Source], options: ReadOptions) -> Model | None: ...
+
     def write_program(
         self, destination: Destination, suffix: str, program: "Program", options: WriteOptions
     ) -> list[Path]: ...
@@ -52,6 +54,7 @@ class Format:
         is_readable: whether netfmt reads it too.
         keeps_training: whether a network that is written to it keeps its training behaviour.
         stores_float16: whether its networks can have float16 weights.
+        has_separate_state: whether an optimizer's state is a file of its own, which `training_set_up` reads.
     """
 
     name: str
@@ -64,6 +67,7 @@ class Format:
     is_readable: bool = True
     keeps_training: bool = False
     stores_float16: bool = True
+    has_separate_state: bool = False
 
     @property
     def spoke(self) -> Spoke:
@@ -87,6 +91,7 @@ MXNET = Format(
     is_foreign=True,
     options=("epoch", "plugin", "pair_by_order"),
     framework="mxnet",
+    has_separate_state=True,
     stores_float16=False,
 )
 WEIGHTS = Format("weights", "named arrays", weights_endings=(".safetensors", ".npz"))
