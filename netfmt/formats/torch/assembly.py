@@ -45,7 +45,7 @@ def assemble(program: Program, options: WriteOptions) -> tuple[str, dict[str, Te
 
 def _class_lines(module: Translation) -> list[str]:
     forward, *others = module.methods
-    methods = forward.lines(_docstring(module))
+    methods = forward.lines(lambda arguments: _docstring(module.program, arguments))
     for method in others:
         methods += ["", *method.lines()]
     text = "\n".join(methods)
@@ -54,20 +54,21 @@ def _class_lines(module: Translation) -> list[str]:
     return ["class Net(nn.Module):", *constructor, *methods]
 
 
-def _docstring(module: Translation) -> list[str]:
-    """The shapes and dtypes of `forward`."""
+def _docstring(program: Program, arguments: list[str]) -> list[str]:
+    """The dtypes and shapes that `forward` takes and gives."""
 
     def described(x: Variable) -> str:
-        shape = ", ".join(map(size_text, x.shape))
-        return f"{x.dtype.name} ({shape})"
+        return f"{x.dtype.name} ({', '.join(map(size_text, x.shape))})"
 
-    inputs, outputs = (
-        ", ".join(map(described, part.values())) for part in (module.program.inputs, module.program.outputs)
-    )
-    text = f"Takes {inputs or 'nothing'}, and gives {outputs or 'nothing'}."
+    takes, gives = (list(map(described, ends.values())) for ends in (program.inputs, program.outputs))
     margin = INDENT * 2
-    lines = textwrap.wrap(f'"""{text}', LINE_WIDTH - 3, initial_indent=margin, subsequent_indent=margin)
-    return [f'{lines[0]}"""'] if len(lines) == 1 else [*lines, f'{margin}"""']
+    line = f'{margin}"""Takes {" and ".join(takes) or "nothing"}, and gives {" and ".join(gives)}."""'
+    if len(line) <= LINE_WIDTH:
+        return [line]
+    entries = [f"{name}: {text}" for name, text in zip(arguments, takes)] + [f"returns {text}" for text in gives]
+    wrapper = textwrap.TextWrapper(LINE_WIDTH, initial_indent=margin, subsequent_indent=margin + INDENT)
+    lines = [line for entry in entries for line in wrapper.wrap(entry)]
+    return [f'{margin}"""', *lines, f'{margin}"""']
 
 
 def _load_lines(module: Translation, has_state: bool) -> list[str]:

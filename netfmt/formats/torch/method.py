@@ -9,7 +9,7 @@ import heapq
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from netfmt.formats.torch.syntax import INDENT, LINE_WIDTH, Printer, parse
@@ -66,13 +66,14 @@ class Method:
             Statement(targets, pattern, parse(expression), _TEMPORARY.findall(expression), is_layer)
         )
 
-    def lines(self, docstring: Sequence[str] = ()) -> list[str]:
+    def lines(self, docstring: Callable[[list[str]], list[str]] = lambda arguments: []) -> list[str]:
         replacements: dict[str, str | ast.expr] = {}
         statements = self._joined(_needed(self._statements), replacements)
         replacements |= self._final_names(statements)
         printer = Printer(replacements)
         arguments = ", ".join(["self", *self._arguments])
-        lines = printer.lines("def ", parse(f"{self.name}({arguments})"), 1, ":") + list(docstring)
+        lines = printer.lines("def ", parse(f"{self.name}({arguments})"), 1, ":")
+        lines += docstring([str(replacements[name]) for name in self._arguments])
         for statement in statements:
             if not statement.targets:
                 lines += _return_lines(printer, statement.expression)
@@ -90,11 +91,15 @@ class Method:
         uses = Counter(name for statement in statements for name in statement.reads)
         replacements |= {name: self.names[name] for name in self._arguments}
         printer, kept = Printer(replacements), list[Statement]()
-        for statement in statements:
+        for statement, following in itertools.zip_longest(statements, statements[1:]):
+            is_operand = following and following.is_layer and statement.targets[0] in following.reads
+            is_operand = is_operand and uses[statement.targets[0]] == 1
             while kept and len(kept[-1].targets) == 1 and kept[-1].pattern == "{}":
                 last, name = kept[-1], kept[-1].targets[0]
                 if uses[name] != 1 or name not in statement.reads or not _may_join(last, statement):
                     break
+                if last.is_layer and is_operand and _is_flatten(statement.expression):
+                    break  # as in `self.fc(x.flatten(1))`
                 replacements[name] = last.expression
                 if len(_TEMPORARY.sub("x", printer.text(statement.expression))) > _JOINED_WIDTH:
                     del replacements[name]
@@ -175,6 +180,10 @@ def _may_join(first: Statement, reader: Statement) -> bool:
     while isinstance(node, ast.Call | ast.Attribute | ast.Subscript):
         node = node.func if isinstance(node, ast.Call) else node.value
     return not reader.is_layer and isinstance(node, ast.Name) and node.id == first.targets[0]
+
+
+def _is_flatten(node: ast.expr) -> bool:
+    return isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "flatten"
 
 
 def _return_lines(printer: Printer, expression: ast.expr) -> list[str]:

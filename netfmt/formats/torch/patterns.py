@@ -1,36 +1,71 @@
-"""Puts together again the layers that an exporter took apart, so that each becomes one nn layer."""
+"""Finds the layers that an exporter took apart or merged, so that each becomes one nn layer again."""
 
+import functools
+import itertools
+import math
 from collections import Counter
 from collections.abc import Sequence
 
 from netfmt import functions as F
+from netfmt.formats.torch.names import layer_of
+from netfmt.graph.build.arithmetic import exact_gelu
 from netfmt.graph.build.constants import known_number
-from netfmt.graph.program import Program, rewrite
+from netfmt.graph.program import Program, calls_behind, rewrite, swap
 from netfmt.graph.variable import Call, Variable, apply, producer, stored_tensor
 
+_RECURRENT = ("RNN", "GRU", "LSTM")
 
-def fuse_layers(program: Program) -> Program:
-    uses = Counter([*(x for call in program.calls for x in call.present_inputs), *program.outputs.values()])
+
+def restore_layers(program: Program) -> Program:
+    uses = _uses(program)
+    projections = functools.cache(_separate_projections)
 
     def replace(call: Call, inputs: list[Variable | None]) -> Sequence[Variable] | None:
-        if call.type != "Add2":
-            return None
-        for at in 0, 1:
-            y, bias = inputs[at], inputs[1 - at]
-            if not y or not bias or uses[call.present_inputs[at]] > 1 or y.shape != call.outputs[0].shape:
-                continue
-            if _is_weight(bias) and (fused := _with_bias(y, bias) or _as_layer_norm(y, bias)):
-                return [fused]
-        return None
+        found = None
+        if call.type == "Add2":
+            for y, bias, original in zip(inputs, inputs[::-1], call.present_inputs):
+                if y and bias and uses[original] == 1 and y.shape == call.outputs[0].shape and _is_weight(bias):
+                    found = found or _with_bias(y, bias) or _as_layer_norm(y, bias)
+        elif call.type == "MulScalar" and call.arguments["val"] == 0.5:
+            found = _as_gelu(inputs[0])
+        elif call.type == "Slice" and inputs[0] and (merged := producer(_before_reshapes(inputs[0]))):
+            parts = projections(merged, inputs[0].shape[-1]) if merged.type == "Affine" else {}
+            part = parts.get((call.arguments["start"][-1], call.arguments["stop"][-1]))
+            if part and part.size == call.outputs[0].size:
+                found = part.reshape(call.outputs[0].shape) if set(call.arguments["step"]) == {1} else None
+        return found and [found]
 
-    return rewrite(program, replace)
+    program = rewrite(program, replace)
+    while stack := _recurrent_stack(program):
+        program = swap(program, _as_one_layer(*stack))
+    return program
+
+
+def _uses(program: Program) -> Counter[Variable]:
+    return Counter([*(x for call in program.calls for x in call.present_inputs), *program.outputs.values()])
 
 
 def _made_by(x: Variable | None, function_type: str, **arguments: object) -> list[Variable]:
     """The inputs of the call that makes `x`, if it is such a call."""
-    call = x and producer(x)
+    call = producer(x) if x else None
     is_match = call and call.type == function_type and all(call.arguments[k] == v for k, v in arguments.items())
     return call.present_inputs if call and is_match else []
+
+
+def _with_number(x: Variable | None, scalar_type: str, tensor_type: str) -> tuple[Variable | None, float]:
+    """The two operands of a function whose second is a number, in either of its forms."""
+    call = producer(x) if x else None
+    if call and call.type == scalar_type:
+        return call.inputs[0], call.arguments["val"]
+    if call and call.type == tensor_type and (number := known_number(_before_reshapes(call.present_inputs[1]))):
+        return call.inputs[0], number
+    return None, math.nan
+
+
+def _before_reshapes(x: Variable) -> Variable:
+    while source := _made_by(x, "Reshape"):
+        x = source[0]
+    return x
 
 
 def _is_weight(x: Variable) -> bool:
@@ -54,29 +89,94 @@ def _with_bias(y: Variable, bias: Variable) -> Variable | None:
 
 
 def _as_layer_norm(y: Variable, beta: Variable) -> Variable | None:
-    """(x - mean) / sqrt(variance + eps) * gamma over the last axes, as ONNX has it before opset 17."""
+    """(x - mean) / sqrt(variance + eps) * gamma, as ONNX has it before opset 17."""
     factors = _made_by(y, "Mul2")
     standardized, gamma = factors[::-1] if factors and _is_weight(factors[0]) else factors or (y, y)
-    centred, deviation = _made_by(standardized, "Div2") or (None, None)
-    x, mean = _made_by(centred, "Sub2") or (None, None)
-    if not x or not mean or not (averaging := producer(mean)) or _made_by(mean, "Mean", keep_dims=True) != [x]:
+    centred, deviation = _made_by(standardized, "Div2") or (y, y)
+    x, mean = _made_by(centred, "Sub2") or (y, y)
+    if not (averaging := producer(mean)) or _made_by(mean, "Mean", keep_dims=True) != [x]:
         return None
     axes = averaging.arguments["axes"]
-    (padded,) = _made_by(deviation, "PowScalar", val=0.5) or [y]
-    variance, eps = _sum_with_number(padded)
-    (squares,) = _made_by(variance, "Mean", axes=axes, keep_dims=True) or [None]
-    bases = _made_by(squares, "PowScalar", val=2) or _made_by(squares, "Mul2") or _made_by(squares, "Pow2")[:1]
-    if len(power := _made_by(squares, "Pow2")) == 2 and known_number(power[1]) != 2:
-        return None
+    padded, root = _with_number(deviation, "PowScalar", "Pow2")
+    variance, eps = _with_number(padded, "AddScalar", "Add2")
+    squares = next(iter(_made_by(variance, "Mean", axes=axes, keep_dims=True)), None)
+    is_square = _with_number(squares, "PowScalar", "Pow2") == (centred, 2) or _made_by(squares, "Mul2") == [centred] * 2
     shape = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
-    if set(bases) != {centred} or not _is_weight(gamma) or not gamma.shape == beta.shape == shape:
+    if root != 0.5 or not is_square or not _is_weight(gamma) or not gamma.shape == beta.shape == shape:
         return None
     others = [axis for axis in range(x.ndim) if axis not in axes]
     fused: Variable = F.layer_normalization(x, beta, gamma, batch_axis=others, eps=eps)
     return fused
 
 
-def _sum_with_number(x: Variable) -> tuple[Variable | None, float]:
-    if (call := producer(x)) and call.type == "AddScalar":
-        return call.inputs[0], call.arguments["val"]
-    return None, 0.0
+def _as_gelu(doubled: Variable | None) -> Variable | None:
+    """x * (erf(x / sqrt(2)) + 1), which is then halved."""
+    x, gate = _made_by(doubled, "Mul2") or (None, None)
+    erf, one = _with_number(gate, "AddScalar", "Add2")
+    source, divisor = _with_number(next(iter(_made_by(erf, "Erf")), None), "", "Div2")
+    return exact_gelu(x) if x and source is x and one == 1 and math.isclose(divisor**2, 2, rel_tol=2e-7) else None
+
+
+def _separate_projections(call: Call, width: object) -> dict[tuple[int, int], Variable]:
+    """GluonNLP's BERT interleaves the rows of its query, key and value layers head by head, and cuts the result apart.
+
+    Returns each layer's own result, by the bounds of its part within the `width` values of one head.
+    """
+    x, weight, bias = call.inputs
+    (rows,) = _made_by(weight, "Transpose", axes=(1, 0)) or [None]
+    weights = _made_by(rows and _before_reshapes(rows), "Concatenate", axis=1)
+    biases = _made_by(bias and _before_reshapes(bias), "Concatenate", axis=1)
+    if not rows or not weights or len(biases) != len(weights) or not all(map(_is_weight, weights + biases)):
+        return {}
+    heads = weights[0].shape[0]
+    if any(b.shape[0] != heads or w.size != b.size * rows.shape[1] for w, b in zip(weights, biases)):
+        return {}
+    bounds = [0, *itertools.accumulate(int(b.size // heads) for b in biases)]
+    layers = [(F.transpose(w.reshape((b.size, -1)), (1, 0)), b.reshape((b.size,))) for w, b in zip(weights, biases)]
+    results = [apply("Affine", [x, *layer], call.arguments)[0] for layer in layers]
+    return dict(zip(itertools.pairwise(bounds), results)) if bounds[-1] == width else {}
+
+
+def _recurrent_stack(program: Program) -> tuple[Call, Call, float] | None:
+    """Two calls that are layers of one of the source's, and the dropout between them."""
+    candidates = [call for call in program.calls if call.type in _RECURRENT and call.arguments["num_layers"] == 1]
+    uses = _uses(program) if candidates else Counter()
+    for upper in candidates:
+        x, dropout = upper.present_inputs[0], 0.0
+        if (between := producer(x)) and between.type == "Dropout" and uses[x] == 1:
+            x, dropout = between.present_inputs[0], between.arguments["p"]
+        lower = producer(x)
+        if not lower or lower.type != upper.type or x is not lower.outputs[0] or uses[x] > 1:
+            continue
+        if lower.arguments["num_layers"] > 1 and lower.arguments["dropout"] != dropout:
+            continue
+        settings = [{**call.arguments, "num_layers": 1, "dropout": 0} for call in (lower, upper)]
+        if settings[0] != settings[1] or lower.outputs[1].shape[1:] != upper.outputs[1].shape[1:]:
+            continue
+        is_independent = lower not in calls_behind(upper.present_inputs[1:])
+        if is_independent and lower.inputs[-1] and upper.inputs[-1] and _layer_name(lower) == _layer_name(upper):
+            return lower, upper, dropout
+    return None
+
+
+def _layer_name(call: Call) -> set[str]:
+    weight = call.inputs[-3]
+    assert weight
+    leaves = [weight, *(x for step in calls_behind([weight]) for x in step.present_inputs)]
+    return {layer_of(x.name) for x in leaves if stored_tensor(x) is not None}
+
+
+def _as_one_layer(lower: Call, upper: Call, dropout: float) -> dict[Variable, Variable]:
+    """What takes the place of the results of the two."""
+    x, *states, first, later, bias = lower.inputs
+    _, *upper_states, upper_first, _, upper_bias = upper.inputs
+    assert upper_first and bias and upper_bias
+    count, added = lower.arguments["num_layers"], upper_first.reshape((1, *upper_first.shape))
+    weights = first, F.concatenate(later, added, axis=0) if later else added, F.concatenate(bias, upper_bias, axis=0)
+    joined = [apply("Concatenate", pair, {"axis": 0})[0] for pair in zip(states, upper_states)]
+    arguments = {**lower.arguments, "num_layers": count + 1, "dropout": dropout}
+    y, *last = apply(lower.type, [x, *joined, *weights], arguments, lower.name)
+    swapped = {upper.outputs[0]: y}
+    for state, of_lower, of_upper in zip(last, lower.outputs[1:], upper.outputs[1:]):
+        swapped |= {of_lower: state[:count], of_upper: state[count:]}
+    return swapped

@@ -136,6 +136,9 @@ class Printer:
             case ast.Dict():
                 opening, closing = "{", "}"
                 items = [(f"{self.text(key)}: ", x) for key, x in zip(node.keys, node.values) if key]
+            case ast.Subscript() if not isinstance(node.slice, ast.Tuple | ast.Slice):
+                inner = self.lines("", node.slice, depth + 1)
+                return [f"{margin}{prefix}{self.text(node.value, _ATOM)}[", *inner, f"{margin}]{suffix}"]
             case _ if suffix or not prefix:
                 return [line]
             case _:

@@ -11,14 +11,15 @@ from netfmt.formats.torch.helpers import HELPERS
 from netfmt.formats.torch.members import Layout, Members, stored_values
 from netfmt.formats.torch.method import Method
 from netfmt.formats.torch.names import Names
-from netfmt.formats.torch.patterns import fuse_layers
+from netfmt.formats.torch.patterns import restore_layers
 from netfmt.formats.torch.recurrent_weights import RecurrentWeights, calls_to_write, operands, recurrent_weights
-from netfmt.formats.torch.syntax import Source, identifier, literal
+from netfmt.formats.torch.syntax import Source, literal
 from netfmt.formats.torch.training import TrainingSetUp
 from netfmt.formats.torch.writer import CONDITIONS, Value, Writer, exports
 from netfmt.graph.dims import SymbolicError, depends_on_data
 from netfmt.graph.dtypes import INDEX_INPUTS, INT64, MOVES, PREDICATES, DType
 from netfmt.graph.lowering import lower, refusal
+from netfmt.graph.names import UniqueNames
 from netfmt.graph.program import Program
 from netfmt.graph.variable import Call, Variable, stored_tensor
 
@@ -37,7 +38,7 @@ def is_native(call: Call) -> bool:
 
 def lowered(program: Program) -> Program:
     """In functions that have rules. One whose gradient or side effect cannot be kept takes its inference form."""
-    program = lower(fuse_layers(program), is_native, training=True)
+    program = lower(restore_layers(program), is_native, training=True)
     untrained = {call.type: refusal(call, training=True) for call in program.calls if not is_native(call)}
     if not untrained:
         return program
@@ -65,13 +66,18 @@ class Translation:
         self._write("forward", program, {}, as_tuple=len(program.outputs) != 1)
         self._refusals.raise_any("convert to PyTorch")
 
-    def add_method(self, name: str, body: Program, captured: Sequence[Value]) -> tuple[Source, list[Value]]:
+    def add_method(
+        self, name: str, body: Program, roles: Sequence[str], captured: Sequence[Value]
+    ) -> tuple[Source, list[Value]]:
         """A method for the body of a loop or a branch, and those of the `captured` values that it takes as arguments.
 
-        They are the body's last inputs. It reaches the weights among them through `self`.
+        They are the body's last inputs, and `roles` name the others. It reaches the weights among them through `self`.
         """
         body, name = lowered(body), self.members.names.claim(name)
         inputs = list(body.inputs.values())[len(body.inputs) - len(captured) :]
+        names = UniqueNames()
+        roles = [*roles, *["shared"] * len(captured)]
+        body = Program(dict(zip(map(names.claim, roles), body.inputs.values(), strict=True)), body.outputs)
         self._write(name, body, {x: value for x, value in zip(inputs, captured) if value.weight}, as_tuple=True)
         return Source(f"self.{name}"), [value for value in captured if not value.weight]
 
@@ -98,8 +104,8 @@ class Translation:
             for y, value in zip(call.outputs, results):
                 values[y] = value
                 code.note_sizes(value, y.shape)
-                if isinstance(value.source, str) and len(label := self.names.value(y.name, "kept")) <= 24:
-                    method.labels.setdefault(value.source, label.removesuffix("_output").removesuffix("_fwd"))
+                if isinstance(value.source, str) and (label := self.names.label(y.name)):
+                    method.labels.setdefault(value.source, label)
         computed = _reached_from(program, arguments.values())
         outputs = []
         for output_name, y in program.outputs.items():
@@ -107,8 +113,8 @@ class Translation:
             if y not in computed and value.number is None:  # the caller must not get a view of a weight
                 value = code.let(f"{value}.clone()", y.shape, y.dtype)
             outputs.append(Source(text := str(value)))
-            if len(label := self.names.value(output_name, "")) in range(1, 25) and name == "forward":
-                method.names.setdefault(text, identifier(label.removesuffix("_output").removesuffix("_fwd"), "output"))
+            if name == "forward" and (label := self.names.label(output_name)):
+                method.names.setdefault(text, label)
         method.finish(literal(tuple(outputs) if as_tuple else outputs[0]))
 
     def _parameter(self, code: Writer, x: Variable) -> Value:
@@ -117,10 +123,10 @@ class Translation:
         assert tensor is not None
         is_table = tensor.dtype.kind in "biu" and x not in self.members.trainable
         dtype: DType = tensor.dtype.newbyteorder("=") if is_table else x.dtype
-        value = code.weight(Layout(x), dtype)
-        if x.size == 1 and x not in self.members.trainable and not (x.name and x.ndim):
-            return code.filled(x.shape, stored_values(x).item(), dtype) if dtype not in _UNSIGNED else value
-        return value
+        is_constant = x not in self.members.trainable and not (x.name and x.ndim) and dtype not in _UNSIGNED
+        if is_constant and x.size and ((values := stored_values(x)) == values.flat[0]).all():
+            return code.filled(x.shape, values.flat[0].item(), dtype)
+        return code.weight(Layout(x), dtype)
 
     def _results(
         self, code: Writer, values: dict[Variable, Value], recurrent: RecurrentWeights | None, differentiable: bool

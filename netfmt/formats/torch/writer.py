@@ -11,7 +11,17 @@ from netfmt.formats.torch.members import Layout, Members, Sizes, Stored
 from netfmt.formats.torch.method import Method
 from netfmt.formats.torch.names import Names
 from netfmt.formats.torch.syntax import Source, call, identifier, literal, shortest, unless
-from netfmt.graph.dims import Dim, Shape, Symbolic, depends_on_data, is_fixed, require_fixed, size_of, size_text
+from netfmt.graph.dims import (
+    Dim,
+    Shape,
+    Symbolic,
+    depends_on_data,
+    is_fixed,
+    require_fixed,
+    size_of,
+    size_text,
+    symbols_in,
+)
 from netfmt.graph.dtypes import BOOL, FLOAT32, INT64, DType
 from netfmt.graph.free_sizes import RunTimeSizes
 from netfmt.graph.program import Program
@@ -102,7 +112,9 @@ class Module(Protocol):
     members: Members
     names: Names
 
-    def add_method(self, name: str, body: Program, captured: Sequence[Value]) -> tuple[Source, list[Value]]: ...
+    def add_method(
+        self, name: str, body: Program, roles: Sequence[str], captured: Sequence[Value]
+    ) -> tuple[Source, list[Value]]: ...
 
 
 class Writer:
@@ -116,6 +128,7 @@ class Writer:
         self.method = method
         self._sizes: RunTimeSizes[Value] = RunTimeSizes(self._read_size, _SIZE_OPERATIONS)
         self._noted: set[Dim] = set()
+        self._positions: dict[Dim, Value] = {}
 
     @property
     def shape(self) -> Shape:
@@ -149,11 +162,18 @@ class Writer:
         """A size is read where it first appears, so that it keeps no tensor alive. Unused lines are dropped."""
         if value.weight or value.number is not None or is_fixed(shape):
             return
-        self._sizes.note(value, shape)
-        for dim in shape:
-            if isinstance(dim, Symbolic) and dim not in self._noted:
-                self._noted.add(dim)
+        for axis, dim in enumerate(shape):
+            is_plain = isinstance(dim, Symbolic) and not any(atom.operands for term in dim.terms for atom in term)
+            if isinstance(dim, Symbolic) and not (is_plain and self._noted.issuperset(symbols_in([dim]))):
+                self._sizes.note(value, (*[0] * axis, dim))
                 self._sizes.value_of(dim)
+                self._noted.add(dim)
+
+    def positions(self, count: Dim) -> Value:
+        if count not in self._positions:
+            text = call("torch.arange", self.size(count), **self.placement(INT64))
+            self._positions[count] = self.let(text, (count,), INT64, "positions")
+        return self._positions[count]
 
     def _read_size(self, value: Value, axis: int) -> Size:
         text = size_text(value.shape[axis])
@@ -208,6 +228,7 @@ class Writer:
     def cast(self, x: Value, dtype: DType, lossless: bool = True) -> Value:
         """After a `lossless` cast, a rule that wants an index or a condition can still find the original."""
         x = x.before("cast") if lossless or dtype == BOOL else x
+        x = x.before("truncate") if dtype.kind in "iu" else x
         if x.dtype == dtype:
             return x
         if x.number is not None and (lossless or math.isfinite(x.number)):
@@ -355,10 +376,10 @@ class Writer:
         sources += [source for x in given[0].values() if isinstance(x, Stored) for source in x.sources]
         if dtype.kind != "f" or (values and not any(x.name or x.need_grad for x in sources)):
             return None
-        first = sources[0] if sources and not self.members.has_home(sources[0]) else None
+        own = [source for source in sources if not self.members.has_home(source)]
         kind = constructor.removeprefix("nn.").removesuffix("1d").removesuffix("2d").removesuffix("3d")
         name = self.members.layer(
-            self.module.names.layer(self.call, first, identifier(kind, "layer")),
+            self.module.names.layer(self.call, own, identifier(kind, "layer")),
             call(constructor, *arguments, **keywords, dtype=unless(dtype, FLOAT32)),
             dtype,
             *({slot: _tensor_of(x) for slot, x in part.items()} for part in given),

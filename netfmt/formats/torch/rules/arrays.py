@@ -4,7 +4,7 @@ from netfmt.formats.torch.members import Sizes
 from netfmt.formats.torch.syntax import Source, call, literal, unless
 from netfmt.formats.torch.writer import Value, Writer, dims, exports, subscript
 from netfmt.graph.dims import OPEN, Dim, Shape, always_at_least
-from netfmt.graph.dtypes import INT64, DType
+from netfmt.graph.dtypes import INT64
 
 
 @exports("Constant")
@@ -18,9 +18,9 @@ def size_as_tensor(code: Writer, *, size: Dim) -> Value:
     return code.let(call("torch.full", (), code.size(size), **placement | {"dtype": INT64}), dtype=INT64)
 
 
-@exports("Range")
-def count_up(code: Writer, *, count: Dim, dtype: DType) -> Value:
-    return code.let(call("torch.arange", code.size(count), **code.placement(INT64)), dtype=INT64, name="positions")
+@exports("Range", ignores="dtype")
+def count_up(code: Writer, *, count: Dim) -> Value:
+    return code.positions(count)
 
 
 @exports("Reshape")
@@ -64,9 +64,24 @@ def join(code: Writer, *parts: Value, axis: int) -> Value:
         return code.reshape(parts[0], code.shape)
     function = "torch.stack" if code.call.type == "Stack" else "torch.cat"
     flat = [x.before("reshape") for x in parts]
+    if axis == 0 and (whole := _cut_from(flat)):
+        return code.reshape(whole, code.shape)
     if all(x.shape == code.shape[:axis] + code.shape[axis + 1 :] for x in flat) and len(parts) == code.shape[axis]:
         function, parts = "torch.stack", tuple(flat)
     return code.let(call(function, list(parts), dim=unless(axis, 0)), dtype=parts[0].dtype)
+
+
+def _cut_from(parts: list[Value]) -> Value | None:
+    """The value of which these are all the slices along the first axis, in order."""
+    whole, end = parts[0].origin and parts[0].origin[1], "0"
+    for part in parts:
+        if not part.origin or part.origin[:2] != ("slice", whole) or list(part.origin[2]) != [0]:
+            return None
+        start, *rest = part.origin[2][0].split(":")
+        if (start or "0") != end or len(rest) > 1:
+            return None
+        end = rest[0]
+    return whole if end == "" else None
 
 
 @exports("Split")

@@ -11,7 +11,9 @@ def _results(code: Writer, expression: str) -> list[Value]:
 
 @exports("Scan")
 def scan(code: Writer, *inputs: Value, body: Program, states: int, sequences: int) -> list[Value]:
-    step, captured = code.module.add_method("step", body, inputs[states + sequences :])
+    step, captured = code.module.add_method(
+        "step", body, ["state"] * states + ["x"] * sequences, inputs[states + sequences :]
+    )
     return _results(
         code, call("scan", step, list(inputs[:states]), list(inputs[states : states + sequences]), *captured)
     )
@@ -19,13 +21,13 @@ def scan(code: Writer, *inputs: Value, body: Program, states: int, sequences: in
 
 @exports("Loop")
 def loop(code: Writer, go: Value, *inputs: Value, body: Program, states: int, most: int) -> list[Value]:
-    step, captured = code.module.add_method("step", body, inputs[states:])
+    step, captured = code.module.add_method("step", body, ["state"] * states, inputs[states:])
     stacks = [code.filled(y.shape, 0, y.dtype) for y in code.call.outputs[states:]]
     return _results(code, call("loop", step, go, most, list(inputs[:states]), stacks, *captured))
 
 
 @exports("If")
 def branch(code: Writer, condition: Value, *inputs: Value, then: Program, otherwise: Program) -> list[Value]:
-    when_true, captured = code.module.add_method("when_true", then, inputs)
-    when_false, _ = code.module.add_method("when_false", otherwise, inputs)
+    when_true, captured = code.module.add_method("when_true", then, [], inputs)
+    when_false, _ = code.module.add_method("when_false", otherwise, [], inputs)
     return _results(code, call("branch", condition, when_true, when_false, *captured))

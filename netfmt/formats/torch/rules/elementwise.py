@@ -10,6 +10,7 @@ from netfmt.formats.torch.members import Sizes
 from netfmt.formats.torch.syntax import Source, call, shortest, unless
 from netfmt.formats.torch.writer import Value, Writer, dims, exports, only_if
 from netfmt.graph.dtypes import BOOL, INT64, DType
+from netfmt.graph.variable import Variable, producer
 
 _SAME_NAME = "Abs ACos ACosh ASin ASinh ATan ATanh Cos Cosh Erf Exp Expm1 Log Log1p Sin Sinh Sigmoid Tan Tanh"
 _UNARY = {name: f"torch.{name.lower()}({{}})" for name in _SAME_NAME.split()} | {
@@ -47,8 +48,22 @@ def _add_unary(function_type: str, template: str) -> None:
 
 def _add_rounding(function_type: str, function: str) -> None:
     @exports(function_type)
-    def rule(code: Writer, x: Value, *, differentiable: bool) -> str:
-        return f"straight_through({function}, {x})" if differentiable else f"{function}({x.before('detach')})"
+    def rule(code: Writer, x: Value, *, differentiable: bool) -> Value:
+        plain = x.before("detach")
+        if plain.before("cast").dtype.kind in "iu":
+            return x
+        y = code.let(f"straight_through({function}, {x})" if differentiable else f"{function}({plain})")
+        if function_type == "Truncate" or (
+            function_type == "Floor" and _is_never_negative(code.call.present_inputs[0])
+        ):
+            y.origin = "truncate", plain, None  # which a cast to an integer does by itself
+        return y
+
+
+def _is_never_negative(x: Variable) -> bool:
+    while (call := producer(x)) and call.type == "Unlink":
+        x = call.present_inputs[0]
+    return call is not None and call.type == "Clip" and min(call.arguments.values()) >= 0
 
 
 def _add_comparison(function_type: str, symbol: str) -> None:
@@ -202,11 +217,13 @@ def at_most(code: Writer, x: Value, *, val: float) -> str:
 def clip(code: Writer, x: Value, *, low: float, high: float) -> str | Value:
     if (low, high, x.dtype.kind) == (0, 6, "f"):
         return f"F.relu6({x})"
+    if x.before("cast").dtype == INT64 and all(math.isinf(bound) or bound == int(bound) for bound in (low, high)):
+        x = x.before("cast")
     bounds = (-math.inf, math.inf) if x.dtype.kind == "f" else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    lower, upper = code.scalar(low) if low > bounds[0] else None, code.scalar(high) if high < bounds[1] else None
-    if lower and upper:
-        return call(f"{x}.clamp", lower, upper)
-    return call(f"{x}.clamp", min=lower, max=upper) if lower or upper else x
+    lower = code.scalar(low, x.dtype) if low > bounds[0] else None
+    upper = code.scalar(high, x.dtype) if high < bounds[1] else None
+    text = call(f"{x}.clamp", lower, upper) if lower and upper else call(f"{x}.clamp", min=lower, max=upper)
+    return code.let(text, dtype=x.dtype) if lower or upper else x
 
 
 @exports("ATan2")

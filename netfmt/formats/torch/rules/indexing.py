@@ -70,8 +70,7 @@ def scatter_add(code: Writer, x: Value, indices: Value, updates: Value, *, axis:
 def one_hot(code: Writer, x: Value, *, shape: Shape) -> Value:
     """A negative class counts from the end, and one that is out of range gives zeros."""
     count = code.size(shape[0])
-    classes = code.let(call("torch.arange", count, **code.placement(INT64)), shape, INT64)
-    return code.let(f"{call('from_start', code.index(x), count)} == {classes}", dtype=BOOL)
+    return code.let(f"{call('from_start', code.index(x), count)} == {code.positions(shape[0])}", dtype=BOOL)
 
 
 @exports("NonZero")

@@ -62,6 +62,16 @@ def gamma(code: Writer, *, k: float, theta: float) -> str:
     return _sampled(code, "Gamma", k, 1 / theta)
 
 
+@exports("GammaDraws")
+def gamma_draws(code: Writer, shapes: Value) -> str:
+    return f"torch.distributions.Gamma({shapes}, 1, validate_args=False).sample()"
+
+
+@exports("PoissonDraws")
+def poisson_draws(code: Writer, rates: Value) -> str:
+    return f"torch.poisson({rates})"
+
+
 @exports("RandomChoice")
 def random_choice(code: Writer, x: Value, weights: Value, *, shape: Shape, replace: bool) -> Value:
     rows, count = (size_of(x.shape[:-1]), x.shape[-1]), size_of(shape)
