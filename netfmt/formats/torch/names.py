@@ -18,11 +18,16 @@ _GENERATED = re.compile(r"@.*|(onnx::|val_|_v_|node_|permute|operand\d|_\d).*|[\
 # Gluon names a block after its class and a count, and puts that before the names of all that it holds.
 _BLOCK = re.compile(r"(?<![^_])([a-z][a-z0-9]*\d)_(?=[a-z])")
 _LONG_BLOCK_NAME = 9
+_ABBREVIATIONS = {"[a-z]*attentioncell": "attention", "positionwiseffn": "ffn", "bertencoder": "encoder"}
 
 
 def layer_of(weight: str) -> str:
     """The layer in a weight's name. Empty if it has none."""
     return match["layer"] if len(weight) < 1000 and (match := _WEIGHT_OF_A_LAYER.fullmatch(weight)) else ""
+
+
+def is_generated(name: str) -> bool:
+    return _GENERATED.fullmatch(name) is not None
 
 
 class Names:
@@ -47,7 +52,7 @@ class Names:
         """The name in its weights, which is the one that checkpoints and training scripts use, or else its own."""
         if name := next(filter(None, (layer_of(weight.name) for weight in weights)), ""):
             return identifier(self._shortened(name), kind)
-        if says_nothing(call.name, call.type) or _GENERATED.fullmatch(call.name):
+        if says_nothing(call.name, call.type) or is_generated(call.name):
             return kind
         name = call.name.removesuffix("_fwd")
         if name.startswith("/"):  # PyTorch's exporter writes "/layer1/layer1.0/conv1/Conv"
@@ -58,12 +63,15 @@ class Names:
         return identifier(self._shortened(name), kind)
 
     def value(self, name: str, kind: str) -> str:
-        return kind if _GENERATED.fullmatch(name) else identifier(self._shortened(name), kind)
+        return kind if is_generated(name) else identifier(self._shortened(name), kind)
 
     def label(self, name: str) -> str:
         """For a value in `forward`, if the source has a short name that a person gave it."""
-        is_given = not _GENERATED.fullmatch(name) and not re.search(r"_(output|out|state)\d*$", name)
+        is_given = not is_generated(name) and not re.search(r"_(output|out|state)\d*$|\[", name)
         return label if is_given and len(label := self.value(name, "value")) <= 20 else ""
 
     def _shortened(self, name: str) -> str:
-        return _BLOCK.sub(lambda match: "" if match[1] in self._dropped else match[0], name[-1000:])
+        name = _BLOCK.sub(lambda match: "" if match[1] in self._dropped else match[0], name[-200:])
+        for block, short in _ABBREVIATIONS.items():
+            name = re.sub(rf"(?<![^_]){block}(?=\d)", short, name)
+        return name

@@ -41,7 +41,15 @@ def calls_to_write(program: Program, recurrent: Collection[Call]) -> list[Call]:
     def producers(variables: Collection[Variable | None]) -> list[Call]:
         return [call for x in variables if x is not None and (call := producer(x))]
 
-    return dependency_order(producers(program.outputs.values()), lambda call: producers(operands(call, recurrent)))
+    depths: dict[Call, int] = {}
+    for call in program.calls:
+        depths[call] = 1 + max(map(depths.__getitem__, producers(call.inputs)), default=0)
+
+    def deepest_first(call: Call) -> list[Call]:
+        """So a mask or a shortcut is computed just before it is used."""
+        return sorted(producers(operands(call, recurrent)), key=lambda source: -depths[source])
+
+    return dependency_order(producers(program.outputs.values()), deepest_first)
 
 
 def operands(call: Call, recurrent: Collection[Call]) -> tuple[Variable | None, ...]:

@@ -10,7 +10,7 @@ from netfmt.formats.torch import rules  # noqa: F401 - importing the rules regis
 from netfmt.formats.torch.helpers import HELPERS
 from netfmt.formats.torch.members import Layout, Members, stored_values
 from netfmt.formats.torch.method import Method
-from netfmt.formats.torch.names import Names
+from netfmt.formats.torch.names import Names, is_generated
 from netfmt.formats.torch.patterns import restore_layers
 from netfmt.formats.torch.recurrent_weights import RecurrentWeights, calls_to_write, operands, recurrent_weights
 from netfmt.formats.torch.syntax import Source, literal
@@ -57,7 +57,7 @@ class Translation:
         self.program = program = lowered(program)
         self.set_up = set_up
         self.names = Names(program)
-        self.members = Members({x for x in program.parameters if set_up.is_trainable(x)})
+        self.members = Members({x for x in program.parameters if set_up.is_trainable(x) and _fill_value(x) is None})
         self.methods: list[Method] = []
         self._refusals = Refusals()
         for name, x in (*program.inputs.items(), *((x.name, x) for x in program.parameters)):
@@ -123,9 +123,8 @@ class Translation:
         assert tensor is not None
         is_table = tensor.dtype.kind in "biu" and x not in self.members.trainable
         dtype: DType = tensor.dtype.newbyteorder("=") if is_table else x.dtype
-        is_constant = x not in self.members.trainable and not (x.name and x.ndim) and dtype not in _UNSIGNED
-        if is_constant and x.size and ((values := stored_values(x)) == values.flat[0]).all():
-            return code.filled(x.shape, values.flat[0].item(), dtype)
+        if (number := _fill_value(x)) is not None and dtype not in _UNSIGNED:
+            return code.filled(x.shape, number, dtype)
         return code.weight(Layout(x), dtype)
 
     def _results(
@@ -154,6 +153,15 @@ class Translation:
             pairs = zip(results, call.outputs)
             return [code.let(f"{x}.to({literal(y.dtype)})", y.shape, y.dtype) for x, y in pairs]
         return list(results)
+
+
+def _fill_value(x: Variable) -> float | None:
+    """The one value of a constant. Exporters store the zeros of an initial state as they do weights, but unnamed."""
+    if x.size == 0 or (x.ndim and not is_generated(x.name)) or (x.need_grad and (x.ndim != 3 or not x.name)):
+        return None
+    values = stored_values(x)
+    number: float = values.flat[0].item()
+    return number if (number == 0 or not x.need_grad) and (values == number).all() else None
 
 
 def _reached_from(program: Program, starts: Collection[Variable]) -> set[Variable]:

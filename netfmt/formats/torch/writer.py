@@ -376,7 +376,7 @@ class Writer:
         sources += [source for x in given[0].values() if isinstance(x, Stored) for source in x.sources]
         if dtype.kind != "f" or (values and not any(x.name or x.need_grad for x in sources)):
             return None
-        own = [source for source in sources if not self.members.has_home(source)]
+        own = [] if any(map(self.members.has_home, sources)) else sources
         kind = constructor.removeprefix("nn.").removesuffix("1d").removesuffix("2d").removesuffix("3d")
         name = self.members.layer(
             self.module.names.layer(self.call, own, identifier(kind, "layer")),

@@ -1,5 +1,7 @@
 """Functions that make, join, cut and rearrange arrays, and matrix products."""
 
+import functools
+
 from netfmt.formats.torch.members import Sizes
 from netfmt.formats.torch.syntax import Source, call, literal, unless
 from netfmt.formats.torch.writer import Value, Writer, dims, exports, subscript
@@ -89,7 +91,10 @@ def split(code: Writer, x: Value, *, axis: int) -> list[Value]:
     x, count = x.before("cast"), len(code.call.outputs)
     if count == 1:
         return [code.reshape(x, code.shape)]
-    return code.unpack(f"{x}.unbind({axis})", [x.dtype] * count)
+    if count <= 4:
+        return code.unpack(f"{x}.unbind({axis})", [x.dtype] * count)
+    parts, shape = code.let(f"{x}.unbind({axis})", name="steps"), code.shape
+    return [Value(functools.partial(code.let, f"{parts}[{at}]", shape, x.dtype), shape, x.dtype) for at in range(count)]
 
 
 @exports("Slice")
@@ -160,11 +165,6 @@ def matrix_diag(code: Writer, x: Value) -> str:
 @exports("MatrixDiagPart")
 def matrix_diag_part(code: Writer, x: Value) -> str:
     return f"{x}.diagonal(dim1=-2, dim2=-1)"
-
-
-@exports("BatchMatmul")
-def batch_matmul(code: Writer, a: Value, b: Value, *, transpose_a: bool, transpose_b: bool) -> str:
-    return f"{code.move_axis(a, -1, -2) if transpose_a else a} @ {code.move_axis(b, -1, -2) if transpose_b else b}"
 
 
 @exports("Einsum")

@@ -43,6 +43,15 @@ def affine(code: Writer, x: Value, weight: Value, bias: Value | None, *, base_ax
     return code.reshape(code.let(text, (*rows.shape[:-1], outputs)), code.shape)
 
 
+@exports("BatchMatmul")
+def batch_matmul(code: Writer, a: Value, b: Value, *, transpose_a: bool, transpose_b: bool) -> str | Value:
+    """With one weight matrix for all of the batch, it is a linear layer."""
+    a, b = (code.move_axis(x, -1, -2) if swaps else x for x, swaps in ((a, transpose_a), (b, transpose_b)))
+    if b.weight and b.weight.source.need_grad and size_of(b.shape[:-2]) == 1:
+        return affine(code, a, code.reshape(b, b.shape[-2:]), None, base_axis=a.ndim - 1)
+    return f"{a} @ {b}"
+
+
 def _convolved(
     code: Writer, x: Value, weight: Value, bias: Value | None, group: int, transposed: bool, **geometry: Sizes
 ) -> str:
@@ -146,9 +155,10 @@ def recurrent(
         }
         is_new = stored not in code.members.recurrent
         layer = code.layer(f"nn.{kind}", (x.shape[2], hidden), options, stored.tensors)
-        for slot in stored.partly_trained if is_new else ():
-            code.members.comment("The source has no such bias for the first two gates, so those stay 0.")
-            code.members.add("", f"{layer}.{slot}.register_hook(last_gate_only)")
+        if is_new and stored.partly_trained:
+            code.members.comment("The source has a hidden bias only for the last gate, so the rest stays 0.")
+            for slot in stored.partly_trained:
+                code.members.add("", f"{layer}.{slot}.register_hook(last_gate_only)")
         code.members.recurrent.add(stored)
         start = [] if all(state.number == 0 for state in states) else [tuple(states) if count == 2 else states[0]]
         text = call(str(layer), x.before("permute") if batch_first else x, *start)
