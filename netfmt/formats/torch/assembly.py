@@ -4,7 +4,7 @@ import re
 import textwrap
 
 from netfmt.formats.options import WriteOptions
-from netfmt.formats.torch.helpers import helpers_for
+from netfmt.formats.torch.helpers import helpers_for, without_text
 from netfmt.formats.torch.members import stored_values
 from netfmt.formats.torch.optimizers import write_optimizers
 from netfmt.formats.torch.syntax import INDENT, LINE_WIDTH, literal, statement
@@ -16,10 +16,10 @@ from netfmt.graph.program import Program
 from netfmt.graph.variable import Variable
 from netfmt.model.tensors import Tensor
 
+_IMPORTS = {"torch": "import torch\n", "F": "import torch.nn.functional as F\n"}
 _HEADER = '''"""A network that netfmt converted to PyTorch. `load()` gives it with its weights."""
 
-import torch
-{functional}from safetensors.torch import load_file
+{imports}from safetensors.torch import load_file
 from torch import nn
 
 WEIGHTS = __file__.rsplit(".", 1)[0] + ".safetensors"'''
@@ -28,6 +28,8 @@ WEIGHTS = __file__.rsplit(".", 1)[0] + ".safetensors"'''
 def assemble(program: Program, options: WriteOptions) -> tuple[str, dict[str, Tensor]]:
     """The source code, and the tensors that it loads."""
     set_up = TrainingSetUp(program, options.source, options.source_format)
+    if not options.selection.outputs:
+        program = set_up.with_losses_first(program)
     module = written_with_sizes_free(program, lambda sized: Translation(sized, set_up))
     options.interface.note(module.program)
     set_up.warn_of_missing_dropout(program)
@@ -36,10 +38,9 @@ def assemble(program: Program, options: WriteOptions) -> tuple[str, dict[str, Te
     definition = _class_lines(module)
     blocks = [*helpers_for(definition), "\n".join(definition), "\n".join(_load_lines(module, bool(states)))]
     blocks += [*helpers_for(optimizers), *optimizers]
-    is_functional = any(re.search(r"\bF\.", block) for block in blocks)
-    header = _HEADER.format(functional="import torch.nn.functional as F\n" if is_functional else "")
-    if not any(re.search(r"(?<![.\w])torch\.", block) for block in blocks):
-        header = header.replace("import torch\n", "")
+    code = without_text("\n".join(blocks))
+    imports = [line for name, line in _IMPORTS.items() if re.search(rf"(?<![.\w]){name}\.", code)]
+    header = _HEADER.format(imports="".join(imports))
     return "\n\n\n".join([header, *blocks]) + "\n", tensors | states
 
 

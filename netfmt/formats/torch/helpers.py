@@ -17,12 +17,17 @@ def _read_helpers() -> dict[str, str]:
 HELPERS = _read_helpers()
 
 
+def without_text(source: str) -> str:
+    """The source with no strings and no comments."""
+    return re.sub(r'(?s:""".*?""")|"(\\.|[^"\\\n])*"|#.*', "", source)
+
+
 def helpers_for(lines: Iterable[str]) -> list[str]:
     """The source of the helpers that these lines name, and of those that they in turn need."""
 
     def named_in(text: str) -> list[str]:
-        code = re.sub(r'(?s:""".*?""")|"(\\.|[^"\\\n])*"|#.*|\bdef \w+', "", text)
-        return [name for name in dict.fromkeys(_CALLABLE.findall(code)) if name in HELPERS]
+        words = _CALLABLE.findall(re.sub(r"\bdef \w+", "", without_text(text)))
+        return [name for name in dict.fromkeys(words) if name in HELPERS]
 
     return [
         HELPERS[name] for name in dependency_order(named_in("\n".join(lines)), lambda name: named_in(HELPERS[name]))

@@ -40,7 +40,8 @@ class _MxnetNote:
             return None
         try:
             given = json.loads(model.metadata[key])
-            note = cls(*({name: float(x) for name, x in given.get(part, {}).items()} for part in ("clips", "wd_mult")))
+            clips, decays = ({name: float(x) for name, x in given.get(at, {}).items()} for at in ("clips", "wd_mult"))
+            note = cls(clips, decays)
             checksum = zlib.crc32(optimizer.solver.SerializeToString(deterministic=True))
             if given.get("scheduler") and given.get("stands_for") == checksum:
                 note.schedule = mxnet_schedule(given["scheduler"], given["progress"])

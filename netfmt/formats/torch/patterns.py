@@ -33,7 +33,7 @@ def restore_layers(program: Program) -> Program:
             part = parts.get((call.arguments["start"][-1], call.arguments["stop"][-1]))
             if part and part.size == call.outputs[0].size:
                 found = part.reshape(call.outputs[0].shape) if set(call.arguments["step"]) == {1} else None
-        return found and [found]
+        return [found] if found else None
 
     program = rewrite(program, replace)
     while stack := _recurrent_stack(program):
@@ -123,7 +123,7 @@ def _separate_projections(call: Call, width: object) -> dict[tuple[int, int], Va
     Returns each layer's own result, by the bounds of its part within the `width` values of one head.
     """
     x, weight, bias = call.inputs
-    (rows,) = _made_by(weight, "Transpose", axes=(1, 0)) or [None]
+    rows = next(iter(_made_by(weight, "Transpose", axes=(1, 0))), None)
     weights = _made_by(rows and _before_reshapes(rows), "Concatenate", axis=1)
     biases = _made_by(bias and _before_reshapes(bias), "Concatenate", axis=1)
     if not rows or not weights or len(biases) != len(weights) or not all(map(_is_weight, weights + biases)):

@@ -65,14 +65,16 @@ def recurrent_weights(program: Program, trainable: Collection[Variable]) -> dict
         if call.type in ("RNN", "GRU", "LSTM"):
             weights = call.inputs[1 + state_count(call) :]
             if weights not in packings:
-                packings[weights] = _positions_by_name(call, [x and numbering.positions(x) for x in weights], weights)
+                packings[weights] = _positions_by_name(
+                    call, [numbering.positions(x) if x else None for x in weights], weights
+                )
             if positions := packings[weights]:
                 layers.setdefault(b"".join(x.tobytes() for x in positions.values()), (positions, []))[1].append(call)
     uses = np.zeros(numbering.count + 1, np.int64)
     for positions, _ in layers.values():
         uses += np.bincount(np.concatenate([x.ravel() for x in positions.values()]) + 1, minlength=len(uses))
     uses[0] = 0
-    found = {}
+    found: dict[Call, RecurrentWeights | None] = {}
     for positions, calls in layers.values():
         is_apart = all(uses[x + 1].max(initial=0) <= 1 for x in positions.values())
         if is_apart and len({str(call.arguments) for call in calls}) == 1:
@@ -171,7 +173,7 @@ def _positions_by_name(
     if any(x is not None and (x[1] != _ZERO).any() for x in (first, later)):
         return None
     hidden = int(call.outputs[1].shape[3])
-    found = {}
+    found: dict[str, Array] = {}
     for layer, direction, suffix in _cells(call):
         matrix = first[0, direction] if later is None or layer == 0 else later[0, layer - 1, direction]
         rows = matrix.reshape(-1, matrix.shape[-1])

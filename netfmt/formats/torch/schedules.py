@@ -79,9 +79,6 @@ def mxnet_schedule(kind: str, progress: Mapping[str, Any]) -> list[str]:
     lines.append(
         f"done = min({f'(update - {warmup})' if warmup else 'update'} / {max(int(progress['max_steps']), 1)}, 1)"
     )
-    shape = {
-        "PolyScheduler": lambda: f"(1 - done) ** {number('power')}",
-        "CosineScheduler": lambda: "half_cosine(done)",
-    }
+    shape = "half_cosine(done)" if kind == "CosineScheduler" else f"(1 - done) ** {number('power')}"
     first, last = number("base_lr_orig"), number("final_lr")
-    return [*lines, f"return {first if last == '0' else f'{last} + ({first} - {last})'} * {shape[kind]()}"]
+    return [*lines, f"return {first if last == '0' else f'{last} + ({first} - {last})'} * {shape}"]

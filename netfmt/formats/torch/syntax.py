@@ -193,8 +193,8 @@ class Printer:
 
     def _binary(self, node: ast.BinOp) -> tuple[str, int]:
         (symbol, binding), right = _OPERATORS[type(node.op)], self._resolved(node.right)
-        if symbol == "+" and isinstance(right, ast.UnaryOp) and isinstance(right.op, ast.USub):
-            symbol, right = "-", right.operand
+        if symbol in ("+", "-") and isinstance(right, ast.UnaryOp) and isinstance(right.op, ast.USub):
+            symbol, right = "-" if symbol == "+" else "+", right.operand
         if symbol == "**":
             space = "" if self._is_simple(node.left) and self._is_simple(right) else " "
             return f"{self.text(node.left, _ATOM)}{space}**{space}{self.text(right, _SIGN)}", binding

@@ -1,5 +1,6 @@
 """What the source says about training beyond its graph: what is frozen, and which optimizers go with the network."""
 
+import dataclasses
 import enum
 import re
 from collections.abc import Iterable
@@ -50,6 +51,27 @@ class TrainingSetUp:
             return Statistics.BATCH if self._is_executed and not self._is_trained else Statistics.BY_MODE
         is_for_training = self._is_mxnet or self._is_trained or self._has_batch_stat
         return Statistics.STORED if is_for_training or self._batch_stat.get(mean) is False else Statistics.BY_MODE
+
+    def with_losses_first(self, program: Program) -> Program:
+        """A training network has no executor to name its outputs, so it comes with all of its loose ends.
+
+        Of those, the states that a recurrent layer gives beside its used result are dropped.
+        """
+        own = [each for each in self.model.proto.optimizer if each.network_name == program.name]
+        named = {y.name: y for call in program.calls for y in call.outputs}
+        losses = {
+            x.variable_name: named[x.variable_name]
+            for each in own
+            for x in each.loss_variable
+            if x.variable_name in named
+        }
+        if self._is_executed or not losses:
+            return program
+        used = {x for call in program.calls for x in call.present_inputs}
+        spare = {y for call in program.calls if used.intersection(call.outputs) for y in call.outputs}
+        return dataclasses.replace(
+            program, outputs=losses | {name: y for name, y in program.outputs.items() if y not in spare}
+        )
 
     def warn_of_missing_dropout(self, program: Program) -> None:
         with_dropout = [n.name for n in self._trained if any(function.type == "Dropout" for function in n.function)]

@@ -162,7 +162,8 @@ _LAMB = """\
     if group["bias_correction"]:
         mean, square = mean / (1 - beta1**t), square / (1 - beta2**t)
     change = mean / (square.sqrt() + group["eps"]) + group["weight_decay"] * p
-    norm, size = p.norm().clamp(group["gamma_l"], group["gamma_u"]), change.norm()
+    norm = p.norm().clamp(group["gamma_l"], group["gamma_u"])
+    size = change.norm()
     p.sub_(group["lr"] * (norm / size if size > group["eps"] else 1) * change)
 """
 _LION = """

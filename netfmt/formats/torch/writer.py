@@ -309,7 +309,8 @@ class Writer:
         if x.origin and x.origin[0] == "cast":
             return self.cast(self.permute(x.origin[1], order), x.dtype)
         if x.origin and x.origin[0] == "permute":
-            x, order = x.origin[1], tuple(x.origin[2][axis] for axis in order)
+            _, x, earlier = x.origin
+            order = tuple(earlier[axis] for axis in order)
         shape, moved = tuple(x.shape[axis] for axis in order), [at for at, axis in enumerate(order) if at != axis]
         if not moved:
             return x

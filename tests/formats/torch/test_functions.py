@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from netfmt.formats.torch import rules  # noqa: F401 - importing the rules registers them
 from netfmt.formats.torch.writer import exports
 from netfmt.graph.catalogue import function_types, spec_of
 from netfmt.graph.dims import BATCH, SymbolicError
@@ -18,6 +19,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::netfmt.NetfmtWarning")
 # These are written in their inference form, with a warning.
 UNTRAINED = {"Assign", "INQAffine", "INQConvolution", "MinMaxQuantize", "Sink", "VATNoise"}
 NOT_ON_A_CPU = {"SyncBatchNormalization", "FFT", "IFFT"}
+
+
+def uses_batch_statistics(case):
+    return "batch_stat" in spec_of(case.type).arguments and case.arguments.get("batch_stat", True)
 
 
 @pytest.fixture(scope="module")
@@ -53,9 +58,7 @@ def results(paths, in_torch):
             except Exception as error:
                 result.append(repr(error))
         """,
-        jobs=[
-            (path, list(case.inputs.values()), case.arguments.get("batch_stat", False)) for case, path in paths.items()
-        ],
+        jobs=[(path, list(case.inputs.values()), uses_batch_statistics(case)) for case, path in paths.items()],
     )
     return dict(zip(paths, found))
 
@@ -87,7 +90,14 @@ def nnabla_job(case):
     }
 
 
+def has_wrong_gradient_in_nnabla(case):
+    """Sort permutes the gradient the wrong way round, and ScatterNd wipes that of the array that it starts from."""
+    return case.type == "Sort" or (case.type == "ScatterNd" and case.arrays[2] is not None)
+
+
 def is_comparable(case):
+    if has_wrong_gradient_in_nnabla(case):
+        return False
     has_gradient = case.inputs and not case.is_random and not case.arguments.get("only_index")
     return has_gradient and not case.arguments.get("channel_last") and case.type not in UNTRAINED | NOT_ON_A_CPU
 

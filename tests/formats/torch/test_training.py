@@ -26,7 +26,7 @@ def cnn(layers, x):
     branch = layers.batch_normalization(
         layers.depthwise_convolution(h, (3, 3), pad=(1, 1), name="dw"), batch_stat=False, name="bn2"
     )
-    return layers.prelu(F.max_pooling(h + branch + F.unlink(h), (2, 2)), shared=False, name="act")
+    return layers.prelu(F.max_pooling(h + branch + F.unlink(h) - 0.1, (2, 2)), shared=False, name="act")
 
 
 def recurrent(kind, layers, x):
@@ -163,7 +163,8 @@ def test_solvers_that_nnabla_cannot_load_follow_its_rules(nnabla, differences, t
 
         given = np.load("given.npz")
         for name, settings in json.loads(sys.argv[1]).items():
-            w, solver = nn.Variable.from_numpy_array(given["start"], need_grad=True), getattr(nn.solvers, name)(**settings)
+            w = nn.Variable.from_numpy_array(given["start"], need_grad=True)
+            solver = getattr(nn.solvers, name)(**settings)
             solver.set_parameters({"w": w})
             for factor in given["factors"]:
                 w.g = factor / 6

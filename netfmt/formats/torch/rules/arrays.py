@@ -43,7 +43,7 @@ def broadcast(code: Writer, x: Value, *, shape: Shape) -> Value:
     have = (None,) * (len(shape) - x.ndim) + x.shape
 
     def source() -> Value:
-        sizes = [-1 if dim == size else code.size(dim) for dim, size in zip(shape, have)]
+        sizes = tuple(-1 if dim == size else code.size(dim) for dim, size in zip(shape, have))
         return code.let(call(f"{x}.expand", *sizes or [()]), shape, x.dtype)
 
     return Value(source, shape, x.dtype, origin=("expand", x, None))
@@ -105,7 +105,7 @@ def slice_(code: Writer, x: Value, *, start: Shape, stop: Shape, step: Sizes) ->
         return code.filled(code.shape, x.number, x.dtype)
     if backward := tuple(axis for axis, by in enumerate(step) if by < 0):
         x = code.let(call(f"{x}.flip", dims(backward)), x.shape, x.dtype)
-    keys = {}
+    keys: dict[int, str] = {}
     for axis, (size, first, last, by) in enumerate(zip(x.shape, start, stop, step)):
         if by < 0:
             end = size - 1 if isinstance(size, int) and isinstance(first, int) and isinstance(last, int) else -1
@@ -115,6 +115,8 @@ def slice_(code: Writer, x: Value, *, start: Shape, stop: Shape, step: Sizes) ->
             keys[axis] = ":".join(bounds if by == 1 else [*bounds, str(by)])
     if not keys:
         return x
+    if x.origin and x.origin[0] == "slice" and not keys.keys() & x.origin[2].keys():
+        x, keys = x.origin[1], x.origin[2] | keys
     y = code.let(subscript(x, keys), dtype=x.dtype)
     y.origin = "slice", x, keys
     return y

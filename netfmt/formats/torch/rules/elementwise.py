@@ -1,7 +1,6 @@
 """Arithmetic, comparisons, activations and losses."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from netfmt.errors import UnsupportedError
 from netfmt.formats.torch.members import Sizes
 from netfmt.formats.torch.syntax import Source, call, shortest, unless
 from netfmt.formats.torch.writer import Value, Writer, dims, exports, only_if
+from netfmt.graph.dims import size_of
 from netfmt.graph.dtypes import BOOL, INT64, DType
 from netfmt.graph.variable import Variable, producer
 
@@ -329,19 +329,27 @@ def softmax_cross_entropy(code: Writer, x: Value, label: Value, *, axis: int) ->
     return call("cross_entropy", x, code.index(label), dim=axis)
 
 
-def _along(code: Writer, x: Value, values: Value, axis: int) -> Any:
+def _along(code: Writer, x: Value, values: Value, axis: int) -> Value | Source:
     if values.number is not None:
         return code.scalar(values.number, values.dtype)
-    return code.reshape(values, (math.prod(values.shape), *[1] * (x.ndim - axis - 1))[: x.ndim])
+    return code.reshape(values, (size_of(values.shape), *[1] * (x.ndim - axis - 1))[: x.ndim])
 
 
 @exports("Quantize")
-def quantize(code: Writer, x: Value, scale: Value, zero_point: Value, *, axis: int) -> str:
-    return call("quantize", x, _along(code, x, scale, axis), _along(code, x, zero_point, axis), zero_point.dtype)
+def quantize(code: Writer, x: Value, scale: Value, zero_point: Value, *, axis: int) -> Value:
+    arguments = x, _along(code, x, scale, axis), _along(code, x, zero_point, axis), zero_point.dtype
+    y = code.let(call("quantize", *arguments))
+    y.origin = "quantize", x, arguments
+    return y
 
 
 @exports("Dequantize")
 def dequantize(code: Writer, x: Value, scale: Value, zero_point: Value, *, axis: int) -> str:
+    """Right after its own quantization, as in training that is aware of it, the gradient passes straight through."""
+    before = producer(code.call.present_inputs[0])
+    is_pair = before and before.inputs[1:] == code.call.inputs[1:] and before.arguments == code.call.arguments
+    if is_pair and x.origin and x.origin[0] == "quantize" and x.origin[1].dtype == code.dtype:
+        return call("straight_through", Source("fake_quantize"), *x.origin[2])
     centred = code.cast(x, scale.dtype)
     if zero_point.number != 0:
         centred = code.let(f"{centred} - {_along(code, x, code.cast(zero_point, scale.dtype), axis)}")

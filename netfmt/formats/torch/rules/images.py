@@ -53,7 +53,7 @@ def _pooled(code: Writer, x: Value, reduction: str, windows: Sequence[Window], c
     if ceil_modes:
         return pool(x, widths, 0, "avg", count_include_pad=False if options["padding"] and not count_padding else None)
     mean = code.let(pool(x, widths, 0, "avg"))
-    uncounted = [(0, w.overhang) for w in windows] if count_padding else widths
+    uncounted: list[tuple[Dim, Dim]] = [(0, w.overhang) for w in windows] if count_padding else widths
     if all(pair == (0, 0) for pair in uncounted):
         return str(mean)
     counted = [size + (sum(w.padding(size)) if count_padding else 0) for w, size in zip(windows, sizes)]
