@@ -1,0 +1,323 @@
+"""The written code as its owner meets it: its layers, names, modes, files and optimizer."""
+
+import ast
+import io
+import re
+
+import numpy as np
+import pytest
+
+import netfmt
+from netfmt import Variable, builders, solvers
+from netfmt import functions as F
+from netfmt.formats.options import WriteOptions
+from netfmt.formats.torch import write_program
+from netfmt.graph.dims import BATCH, symbol
+from netfmt.graph.program import Program
+from tests.support.frameworks import ROOT
+from tests.support.lenet import lenet
+from tests.support.onnx_graphs import B, graph, weights
+
+pytestmark = pytest.mark.filterwarnings("error::netfmt.NetfmtWarning")
+
+
+@pytest.fixture
+def layers():
+    return netfmt.Layers(seed=0)
+
+
+@pytest.fixture
+def converted(new_path, tmp_path):
+    def convert(model, **options):
+        netfmt.save(tmp_path / "net.nnp", model)
+        netfmt.convert(tmp_path / "net.nnp", path := new_path(), check=False, **options)
+        return path
+
+    return convert
+
+
+def weight(name, *shape, need_grad=True):
+    return Variable.from_numpy_array(weights(*shape), need_grad, name=name)
+
+
+def forward_of(path):
+    """The lines of `forward`, after its docstring."""
+    method = next(x for x in ast.walk(ast.parse(path.read_text())) if getattr(x, "name", "") == "forward")
+    return [ast.unparse(line) for line in method.body[1:]]
+
+
+def test_the_page_shows_the_code_for_lenet(converted):
+    assert f"```py\n{converted(lenet()).read_text()}```" in (ROOT / "docs/pytorch.md").read_text()
+
+
+def test_the_page_fine_tunes_a_checkpoint_with_a_new_head(converted, in_torch):
+    model = lenet()
+    solver = solvers.Adam()
+    solver.set_parameters(model.parameters)
+    for state in solver.get_states().values():
+        state.t = 7
+    builders.optimizer("adam", solver, model=model)
+    script = re.search(
+        r"```py\n(import torch\n\nimport lenet.*?)```", (ROOT / "docs/pytorch.md").read_text(), re.DOTALL
+    )[1]
+    steps = in_torch(
+        """
+        import types
+        sys.modules["lenet"] = types.SimpleNamespace(**written(path))
+        loader = [(torch.randn(5, 1, 28, 28), torch.randint(3, (5,)))] * 2
+        exec(script.replace("torch.save(", "print("), scope := {"loader": loader})
+        states = {name: scope["optimizer"].state.get(p) for name, p in scope["module"].named_parameters()}
+        result = {name: state and int(state["step"]) for name, state in states.items() if name.endswith("weight")}
+        """,
+        path=converted(model, outputs=["fc2"]),
+        script=script,
+    )
+    assert steps == {"conv1.weight": None, "conv2.weight": 9, "fc1.weight": 9, "fc2.weight": 2}
+
+
+def test_a_shared_weight_is_one_parameter(write, in_torch, layers):
+    ids, table = Variable((-1, 3)), weight("table/embed/W", 7, 4)
+    h = layers.affine(layers.affine(F.embed(ids, table), 4, base_axis=2, name="twice"), 4, base_axis=2, name="twice")
+    tied = F.affine(h, F.transpose(table, (1, 0)), base_axis=2)
+    path = write(Program({"ids": ids}, {"y": F.affine(tied, table, base_axis=2)}))
+    assert forward_of(path)[1:] == [
+        "x = self.twice(x)",
+        "x = self.twice(x)",
+        "x = self.linear(x)",
+        "return x @ self.table.weight",
+    ]
+    names = in_torch("result = list(dict(load(path).double().named_parameters()))", path=path)
+    assert names == ["table.weight", "twice.weight", "twice.bias"]
+
+
+def test_what_was_frozen_is_frozen_and_constants_are_buffers(converted, in_torch, layers):
+    x, model = Variable((-1, 4)), netfmt.Model()
+    h = layers.affine(
+        x * weight("scale", 1, 4, need_grad=False) + weight("shift", 1, 4), 4, fix_parameters=True, name="fixed"
+    )
+    builders.network("net", {"y": layers.affine(h, 2, name="fc")}, {"x": x}, model=model)
+    builders.optimizer("sgd", solvers.Sgd(), learning_rate_multipliers={"fc/affine/b": 0}, model=model)
+    trained, buffers = in_torch(
+        """
+        module = load(path)
+        result = {name: p.requires_grad for name, p in module.named_parameters()}, list(dict(module.named_buffers()))
+        """,
+        path=converted(model),
+    )
+    assert trained == {"shift": True, "fixed.weight": False, "fixed.bias": False, "fc.weight": True, "fc.bias": False}
+    assert buffers == ["scale"]
+
+
+def two_networks(layers):
+    model = netfmt.Model()
+    for name, is_training in ("training", True), ("runtime", False):
+        x = Variable((-1, 50))
+        h = layers.batch_normalization(x, batch_stat=is_training, decay_rate=0.75, name="moving")
+        y = layers.batch_normalization(F.dropout(h, 0.5) if is_training else h, batch_stat=False, name="frozen")
+        builders.network(name, {"y": y}, {"x": x}, model=model)
+    builders.executor("runtime", "runtime", model=model)
+    builders.optimizer("sgd", solvers.Sgd(), "training", model=model)
+    return model
+
+
+@pytest.mark.parametrize("network", ["training", "runtime"])
+def test_dropout_and_batch_norm_follow_the_mode(converted, in_torch, layers, network):
+    if network == "runtime":
+        with pytest.warns(netfmt.NetfmtWarning, match='lacks the Dropout of "training"'):
+            path = converted(two_networks(layers))
+    else:
+        path = converted(two_networks(layers), network=network)
+    in_torch(
+        """
+        module, x = load(path), torch.randn(40, 50) + 3
+        torch.testing.assert_close(module(x), x, rtol=1e-4, atol=0)
+        y = module.train()(x)
+        assert abs(y.mean()) < 0.3 and (0.4 < (y == 0).float().mean() < 0.6) == has_dropout
+        torch.testing.assert_close(module.moving.running_mean, x.mean(0) / 4)
+        assert not module.frozen.running_mean.any()
+        """,
+        path=path,
+        has_dropout=network == "training",
+    )
+
+
+def test_an_executor_that_takes_batch_statistics_keeps_them(converted, in_torch, layers):
+    x, model = Variable((-1, 3)), netfmt.Model()
+    builders.network("net", {"y": layers.batch_normalization(x, batch_stat=True, name="bn")}, {"x": x}, model=model)
+    builders.executor("runtime", model=model)
+    in_torch("assert load(path)(torch.randn(9, 3) + 5).mean().abs() < 1e-5", path=converted(model))
+
+
+def convolutional(layers):
+    x = Variable((BATCH, 3, symbol("height"), symbol("width")))
+    h = layers.batch_normalization(layers.convolution(x, 4, (3, 3), pad=(1, 1), name="conv"), name="bn")
+    h = F.unpooling(F.average_pooling(F.relu(h), (2, 2)), (2, 2)) + F.constant(0.5, (1, 4, 1, 1))
+    return Program({"x": x}, {"y": layers.affine(F.global_average_pooling(h), 2, name="fc")}), [
+        (2, 3, 8, 12),
+        (3, 3, 10, 6),
+    ]
+
+
+def attention(layers):
+    length = symbol("length")
+    x = Variable((BATCH, length, 8))
+    q, k, v = (
+        F.transpose(layers.affine(x, 8, base_axis=2, name=name).reshape((BATCH, length, 2, 4)), (0, 2, 1, 3))
+        for name in "qkv"
+    )
+    mask = F.trilu(F.constant(-1e4, (1, 1, length, length)), k=1)
+    h = F.batch_matmul(F.softmax(F.batch_matmul(q, k, transpose_b=True) + mask, 3), v)
+    h = F.transpose(h, (0, 2, 1, 3)).reshape((BATCH, length, 8))
+    y = layers.layer_normalization(h * (x > 0) + x, batch_axis=(0, 1), name="norm")
+    return Program({"x": x}, {"y": y}), [(2, 5, 8), (3, 9, 8)]
+
+
+@pytest.mark.parametrize("build", [convolutional, attention])
+def test_it_exports_with_free_sizes_and_follows_device_and_dtype(write, in_torch, layers, build):
+    program, shapes = build(layers)
+    in_torch(
+        """
+        module, (first, second) = load(path), [torch.randn(shape) for shape in shapes]
+        free = {axis: torch.export.Dim.DYNAMIC for axis, (a, b) in enumerate(zip(*shapes)) if a != b}
+        exported = torch.export.export(module, (first,), dynamic_shapes=[free]).module()
+        torch.testing.assert_close(exported(second), module(second))
+        for dtype in torch.float64, torch.bfloat16:
+            y = load(path).to(dtype)(second.to(dtype))
+            torch.testing.assert_close(y, module(second).to(dtype), rtol=0, atol=0.2)
+        assert module.to("meta")(second.to("meta")).device.type == "meta"
+        """,
+        path=write(program),
+        shapes=shapes,
+    )
+
+
+@pytest.mark.filterwarnings("ignore:nnabla's NnpLoader")
+def test_any_name_becomes_a_safe_one(converted, in_torch, layers):
+    names = [
+        "class",
+        "training",
+        "forward",
+        "1st",
+        "畳み込み",
+        'a"); print("x',
+        "line\nbreak",
+        "F",
+        "_x",
+        "a b",
+        "a-b",
+        "n" * 300,
+    ]
+    inputs = {name: Variable((-1, 2)) for name in ["self", "torch", "F", "l", "sign", "x", "x'", '"""']}
+    h, model = F.sign(F.add_n(*inputs.values())), netfmt.Model()
+    for name in names:
+        h = F.affine(h, weight(f"{name}/affine/W", 2, 2))
+    builders.network('"""\nimport os', {"lambda": h}, inputs, model=model)
+    for name in '"""\nimport os', "two words":
+        builders.optimizer(name, solvers.Momentum(), model=model)
+    path = converted(model)
+    assert path.read_text().isascii()
+    found = in_torch(
+        """
+        code = written(path)
+        module = code["load"]()
+        code["load_optimizer_two_words"](module)
+        result = list(dict(module.named_children())), module(*[torch.ones(1, 2)] * 8)
+        """,
+        path=path,
+    )
+    assert found[0][:6] == ["class_1", "training_1", "forward_1", "linear_1st", "linear", "a_print_x"]
+    np.testing.assert_allclose(found[1], np.ones((1, 2)) @ np.linalg.matrix_power(weights(2, 2), len(names)), rtol=1e-4)
+
+
+def test_no_attribute_of_a_module_is_taken_for_a_layer(write, in_torch):
+    x = h = Variable((1, 1))
+    for name in in_torch("result = [name for name in dir(torch.nn.Module()) if name[0] != '_']"):
+        h = F.affine(h, weight(f"{name}/affine/W", 1, 1))
+    in_torch(
+        "assert not set(dict(load(path).named_children())) & set(dir(torch.nn.Module()))",
+        path=write(Program({"x": x}, {"y": h})),
+    )
+
+
+def test_layers_that_onnx_took_apart_are_whole_again(write, in_torch):
+    case = graph(
+        """
+        product = MatMul(x, w)  h = Add(b, product)
+        mean = ReduceMean<axes=[-1]>(h)  centred = Sub(h, mean)  squares = Pow(centred, two)
+        variance = ReduceMean<axes=[-1]>(squares)  padded = Add(variance, eps)  deviation = Sqrt(padded)
+        standard = Div(centred, deviation)  scaled = Mul(standard, gamma)  normal = Add(scaled, beta)
+        z = Div(normal, root)  erf = Erf(z)  gate = Add(erf, one)  doubled = Mul(normal, gate)  y = Mul(doubled, half)
+        """,
+        opset=14,
+        x=(B, 2, 3),
+        w=weights(3, 4),
+        b=weights(4),
+        gamma=weights(4, low=1, high=2),
+        beta=weights(4),
+        two=2.0,
+        eps=1e-3,
+        root=2**0.5,
+        one=1.0,
+        half=0.5,
+    )
+    path = write(case.program(training=True))
+    assert forward_of(path) == ["x = self.linear(x)", "x = self.layer_norm(x)", "return F.gelu(x)"]
+    found = in_torch("result = outputs_of(load(path), [x])[0]", path=path, **case.feed(2))
+    np.testing.assert_allclose(found, case.expected(2)["y"], atol=1e-5)
+
+
+def test_a_long_chain_takes_two_names(write):
+    x = h = Variable((-1, 2))
+    for _ in range(2000):
+        h = F.relu(h) + x
+    assert {line.partition(" = ")[0] for line in forward_of(write(Program({"x": x}, {"y": h})))[:-1]} == {"y"}
+
+
+def test_the_schedule_goes_on_after_a_save_in_pytorch(converted, in_torch, layers):
+    x, model = Variable((-1, 2)), netfmt.Model()
+    builders.network("net", {"loss": layers.affine(x, 1, name="fc")}, {"x": x}, model=model)
+    builders.optimizer("sgd", solvers.Momentum(1), lr_decay=0.5, update_interval=2, model=model)
+    with pytest.warns(netfmt.NetfmtWarning, match="gradients of 2 batches"):
+        path = converted(model)
+    rates = in_torch(
+        """
+        code, result, saved = written(path), [], None
+        for _ in range(2):
+            optimizer = code["load_optimizer"](code["load"]())
+            if saved:
+                optimizer.load_state_dict(saved)
+            for _ in range(2):
+                result.append(optimizer.param_groups[0]["lr"])
+                optimizer.step()
+            saved = optimizer.state_dict()
+        """,
+        path=path,
+    )
+    assert rates == [0.5, 0.5**3, 0.5**5, 0.5**7]
+
+
+def test_hyper_parameters_that_nnabla_did_not_save_are_its_defaults(converted):
+    model = lenet()
+    builders.optimizer("adamw", solvers.AdamW(), model=model).solver.ClearField("adamw_param")
+    with pytest.warns(netfmt.NetfmtWarning, match="without the hyper-parameters of AdamW"):
+        assert "lr=0.001, betas=(0.9, 0.999), eps=1e-8, weight_decay=0.1" in converted(model).read_text()
+
+
+def test_a_function_that_cannot_be_trained_says_so(write):
+    x = Variable((-1, 1, 4, 4))
+    with pytest.warns(netfmt.NetfmtWarning) as caught:
+        write(Program({"x": x}, {"y": F.relu(F.random_erase(x))}))
+    assert "RandomErase is written in its inference form, also for train()" in str(caught[-1].message)
+
+
+def test_both_files_are_written_or_neither(tmp_path):
+    netfmt.save(tmp_path / "lenet.nnp", lenet())
+    (tmp_path / "net.safetensors").mkdir()
+    with pytest.raises(netfmt.NetfmtError, match="not a regular file"):
+        netfmt.convert(tmp_path / "lenet.nnp", tmp_path / "net.py", check=False)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["lenet.nnp", "net.safetensors"]
+
+
+def test_a_file_object_is_refused():
+    with pytest.raises(netfmt.UsageError, match="needs a path"):
+        write_program(io.BytesIO(), ".py", Program({}, {}), WriteOptions())
