@@ -101,7 +101,8 @@ class Method:
                 if last.is_layer and is_operand and _is_flatten(statement.expression):
                     break  # as in `self.fc(x.flatten(1))`
                 replacements[name] = last.expression
-                if len(_TEMPORARY.sub("x", printer.text(statement.expression))) > _JOINED_WIDTH:
+                text = printer.text(statement.expression)
+                if len(_TEMPORARY.sub(lambda match: self.names.get(match[0], "x"), text)) > _JOINED_WIDTH:
                     del replacements[name]
                     break
                 statement.reads = [read for read in statement.reads if read != name] + last.reads

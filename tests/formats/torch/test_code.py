@@ -191,7 +191,6 @@ def test_it_exports_with_free_sizes_and_follows_device_and_dtype(write, in_torch
     )
 
 
-@pytest.mark.filterwarnings("ignore:nnabla's NnpLoader")
 def test_any_name_becomes_a_safe_one(converted, in_torch, layers):
     names = [
         "class",
@@ -214,7 +213,8 @@ def test_any_name_becomes_a_safe_one(converted, in_torch, layers):
     builders.network('"""\nimport os', {"lambda": h}, inputs, model=model)
     for name in '"""\nimport os', "two words":
         builders.optimizer(name, solvers.Momentum(), model=model)
-    path = converted(model)
+    with pytest.warns(netfmt.NetfmtWarning, match="nnabla's NnpLoader"):
+        path = converted(model)
     assert path.read_text().isascii()
     found = in_torch(
         """

@@ -121,7 +121,9 @@ def trained(nnabla, tmp_path_factory):
         start = archive(folder / f"{name}-0.nnp", body, solvers.Sgd(1), {})
         jobs.append((start, batches(1), 0, folder / f"{name}-1.nnp"))
     for name, (solver, settings) in OPTIMIZERS.items():
-        start = archive(folder / f"{name}-0.nnp", dense if name == "Lars" else small, solver, settings)
+        # Lars scales each tensor, and AdaBelief keeps state even for the part of a GRU's bias that nnabla lacks.
+        body = dense if name.startswith(("Lars", "AdaBelief")) else small
+        start = archive(folder / f"{name}-0.nnp", body, solver, settings)
         jobs += [(start, batches(steps), 0, folder / f"{name}-{steps}.nnp") for steps in (3, 6)]
     train_in_nnabla(nnabla.python, jobs)
     return folder

@@ -53,11 +53,11 @@ def transformer():
 
 
 def train(name, net, optimizer, settings, saved_at):
+    if 0 not in saved_at:
+        net.head.bias.lr_mult, net.head.weight.wd_mult = 2, 0
     net.initialize(mx.init.Xavier())
     net.hybridize()
     net(BATCHES[0])
-    if 0 not in saved_at:
-        net.head.bias.lr_mult, net.head.weight.wd_mult = 2, 0
     trainer = gluon.Trainer(net.collect_params(), optimizer, settings)
     for step in range(max(saved_at) + 1):
         if step in saved_at:

@@ -182,7 +182,7 @@ def _resize_mode(call: Call) -> str:
         return ""
     for size, count, scale in zip(old[2:], new[2:], scales[2:]):
         # PyTorch works the sizes out in float64, and copies an axis that keeps its size.
-        is_exact = math.floor(size * scale) == count if isinstance(size, int) else (scale * 64).is_integer()
+        is_exact = math.floor(size * scale) == count if isinstance(size, int) else scale * 64 % 1 == 0
         if not is_exact or (size == count and scale != 1):
             return ""
     if given["mode"] == "nearest":
