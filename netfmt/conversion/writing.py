@@ -11,10 +11,9 @@ from netfmt.conversion.changes import cast_model, cast_program
 from netfmt.errors import NetfmtError, collecting_warnings
 from netfmt.formats.options import Interface, WriteOptions
 from netfmt.formats.registry import NNB, SUFFIXES, Format
-from netfmt.graph.names import ascii_name
 from netfmt.graph.program import Program
 from netfmt.message import editing
-from netfmt.message.record import inference_model
+from netfmt.message.record import ascii_name, inference_model
 from netfmt.message.selection import Selection
 from netfmt.message.trace import trace
 from netfmt.model.model import Model
