@@ -246,7 +246,7 @@ def test_a_learner_also_restores_weights_that_only_predicting_uses(tmp_path):
 
 def test_a_checkpoint_says_nothing_of_nnablas_loaders(tmp_path):
     net = gluon.nn.HybridSequential()
-    net.add(dense("a_", in_units=3), gluon.nn.HybridLambda(lambda F, x: F.ones_like(x) - x))
+    net.add(dense("a_", in_units=3), gluon.nn.HybridLambda(lambda F, x: F.transpose(x).expand_dims(0)))
     with pytest.warns(netfmt.NetfmtWarning, match="C\\+\\+ runtime"):
         netfmt.save(tmp_path / "for_nnabla.nnp", from_gluon(net, (-1, 3)))
     with warnings.catch_warnings():
@@ -274,4 +274,4 @@ def test_a_states_file_gives_the_optimizer_of_the_live_trainer(rule, tmp_path):
     assert ours.keys() == theirs.keys()
     for key, state in theirs.items():
         assert ours[key].t == state.t == 3
-        assert_close(dict(ours[key].tensors), dict(state.tensors), 0)
+        assert_close([ours[key].tensors[part] for part in state.tensors], list(state.tensors.values()), 0)

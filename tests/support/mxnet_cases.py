@@ -426,6 +426,24 @@ for _directions in 1, 2:
     _states = x(2 * _directions, B, 2), x(2 * _directions, B, 3)
     _settings = {"state_size": 3, "projection_size": 2, "num_layers": 2, "bidirectional": _directions == 2}
     single("RNN", x(4, B, 3), w(_size), *_states, mode="lstm", state_outputs=True, outputs=3, **_settings)
+each("erfinv", "erfinv", x(values=[-1, -0.9999, -0.5, 0, 1e-6, 0.99, 1, 2]))
+single("_scatter_set_nd", x(3, 2), x(2), w(values=[[2, 0], [1, 1]]), shape=(3, 2))
+_part = {"begin": (None, 3, 1), "end": (None, 0, 2), "step": (None, -2, None)}
+case(
+    "assigned",
+    op("_slice_assign", x(B, 4, 2), x(B, 2, 1), **_part),
+    op("_slice_assign_scalar", x(B, 4, 2), scalar=7, **_part),
+)
+single("im2col", x(B, 2, 4, 3), kernel=(2, 2), stride=(2, 1), dilate=(1, 2), pad=(1, 0))
+_flows = (
+    {"pad_size": 1},
+    {"kernel_size": 3, "max_displacement": 3, "stride1": 2, "stride2": 2, "pad_size": 3, "is_multiply": False},
+)
+variants("Correlation", [x(1, 2, 4, 5), x(1, 2, 4, 5)], *_flows)
+single("CTCLoss", x(4, 4, 3), x(values=[[1, 2, 0], [2, 2, 0], [0, 0, 0], [1, 1, 1]]))
+single("CTCLoss", x("length", B, 3), x(B, 2, values=[1, 0, 0, -1]), blank_label="last")
+_given = {"use_data_lengths": True, "use_label_lengths": True}
+single("CTCLoss", x(4, B, 3), x(B, 2, values=[1, 2, 2, 1]), x(B, values=[4, 2]), x(B, values=[2, 1]), **_given)
 
 # Transforms of images
 _pixels = x(B, 4, 6, 3, values=np.arange(144) * 7 % 256, dtype="uint8")

@@ -62,6 +62,7 @@ each("scalar", "multiply rsubtract equal", bools(1, 0), suffix="_scalar", scalar
 each("where", "where", bools(1, 0, 1), x(B, 1), w(3))
 each("where", "where_lscalar where_rscalar", bools(1, 0, 1), x(B, 1), scalar=-1e9)
 each("where", "where_scalar2", bools(1, 0, 1), x=2, y=-1)
+each("where", "boolean_mask_assign_scalar", x(2, 3), bools(1, 0, 1), value=7, start_axis=1)
 each("polyval", "polyval", w(3), x(B, 2))
 
 # Reductions

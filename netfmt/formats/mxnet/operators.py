@@ -121,7 +121,7 @@ WEIGHT_INPUTS = {
 OUTPUT_NAMES = {
     **dict.fromkeys(BATCH_NORMS, ("output", "mean", "var")),
     "LayerNorm": ("output", "mean", "std"),
-    **dict.fromkeys(("sort", "_contrib_box_nms", "_linalg_det", "_linalg_slogdet", "moments"), ("output0",)),
+    **dict.fromkeys(("sort", "_contrib_box_nms", "_linalg_det", "_linalg_slogdet", "moments", "CTCLoss"), ("output0",)),
     **dict.fromkeys(("_npi_norm", "_npi_average"), ("output0",)),
     **dict.fromkeys(("_npi_concatenate", "_npi_hstack", "_npi_dstack", "_npi_matmul"), ("out",)),
     "_npi_std": ("std",),

@@ -2,6 +2,7 @@
 
 from netfmt.formats.mxnet.importing.rules import (  # noqa: F401 - importing a family registers its rules
     control,
+    ctc,
     detection,
     elementwise,
     heads,

@@ -6,7 +6,7 @@ The classic operators give the dtype that they take. Those of NumPy mode promote
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -16,27 +16,41 @@ from netfmt.formats.mxnet.importing.book import imports, one_of
 from netfmt.formats.mxnet.importing.dtypes import as_float, cast_to, number_in, promoted
 from netfmt.graph.build import arithmetic
 from netfmt.graph.build.arithmetic import Binary, add, divide, multiply, truncate, where
-from netfmt.graph.build.constants import full, known_number, size_as_value
+from netfmt.graph.build.constants import constant, full, known_number, size_as_value
+from netfmt.graph.build.indexing import take
 from netfmt.graph.build.layout import reshape
+from netfmt.graph.dims import Dim
+from netfmt.graph.dims import maximum as larger_size
 from netfmt.graph.dtypes import BOOL, FLOAT32, INT64, is_integer
-from netfmt.graph.shapes.checks import common, replaced
+from netfmt.graph.shapes.checks import common
 from netfmt.graph.variable import Variable, cast
 
 Unary = Callable[[Variable], Variable]
 
+_ERFINV_MIDDLE = (
+    *(2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087),
+    *(-0.00125372503, -0.00417768164, 0.246640727, 1.50140941),
+)
+_ERFINV_TAILS = (
+    *(-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773),
+    *(-0.0076224613, 0.00943887047, 1.00167406, 2.83297682),
+)
+
 
 def alike(*operands: Variable) -> list[Variable]:
-    """Operands that MXNet never broadcasts. If only run time tells that their sizes agree, a Reshape checks it."""
-    shape = operands[0].shape
-    for x in operands:
-        shape = common(shape, x.shape, f"its inputs differ in shape: {shape} and {x.shape}. Check the input shapes")
-    checked = []
-    for x in operands:
-        for axis, size in enumerate(shape):
-            if x.shape[axis] != size:
-                x = reshape(x, replaced(x.shape, axis, size))
-        checked.append(x)
-    return checked
+    """Operands that MXNet never broadcasts. If only run time tells whether their sizes agree, the graph checks that.
+
+    It reads a table of one zero at the difference. ONNX Runtime would rewrite a Reshape into one that any size passes.
+    """
+    first, *others = operands
+    difference: Dim = 0
+    for x in others:
+        common(first.shape, x.shape, f"its inputs differ in shape: {first.shape} and {x.shape}. Check the input shapes")
+        difference += sum(larger_size(a - b, b - a) for a, b in zip(first.shape, x.shape))
+    if difference == 0:
+        return list(operands)
+    zero = take(constant([0], dtype=first.dtype), size_as_value(difference, INT64), 0, from_end=False)
+    return [cast(add(first, zero), first.dtype, lossless=True), *others]
 
 
 def cube_root(x: Variable) -> Variable:
@@ -58,6 +72,17 @@ def _log_gamma(x: Variable) -> Variable:
     direct = (z - 0.5) * (F.log(z) - 1) + (math.log(2 * math.pi) - 1) / 2 + series - steps
     sine = abs(F.sin((x - F.round(x)) * math.pi))
     return where(x < 0, math.log(math.pi) - F.log(sine) - direct, direct)
+
+
+def _inverse_erf(x: Variable) -> Variable:
+    """Giles's two polynomials for single precision, in a logarithm that is small in the middle and large in the tails."""
+    w = -F.log((1 - x) * (1 + x))
+    middle, tails = _polynomial(_ERFINV_MIDDLE, w - 2.5), _polynomial(_ERFINV_TAILS, w**0.5 - 3)
+    return x * where(F.isinf(w), math.inf, where(w < 5, middle, tails))
+
+
+def _polynomial(coefficients: Sequence[float], x: Variable) -> Variable:
+    return functools.reduce(lambda y, term: y * x + term, coefficients[2:], x * coefficients[0] + coefficients[1])
 
 
 def _gamma(x: Variable) -> Variable:
@@ -135,6 +160,7 @@ _UNARY: dict[str, Unary] = {
     "log10": lambda x: divide(F.log(x), number_in(x.dtype, math.log(10))),
     "degrees": lambda x: x * (180 / math.pi),
     "radians": lambda x: x * (math.pi / 180),
+    "erfinv": _inverse_erf,
     "gamma": _gamma,
     "gammaln": _log_gamma,
     "_contrib_round_ste": F.round,

@@ -1,20 +1,23 @@
 """Rules for dense layers, convolution and pooling."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
 from netfmt import functions as F
+from netfmt import limits
 from netfmt.errors import ShapeError, UnsupportedError
 from netfmt.formats.mxnet.attributes import Ints
 from netfmt.formats.mxnet.importing.book import imports, one_of
 from netfmt.formats.mxnet.importing.dtypes import lowest
 from netfmt.formats.mxnet.importing.rules.elementwise import cube_root
 from netfmt.graph.build import windows
-from netfmt.graph.build.layout import as_matrix, move_axis, transpose
+from netfmt.graph.build.indexing import take
+from netfmt.graph.build.layout import as_matrix, concatenate, move_axis, reshape, transpose
 from netfmt.graph.build.layout import pad as padded
 from netfmt.graph.build.ranking import largest
-from netfmt.graph.dims import require_fixed
+from netfmt.graph.dims import require_fixed, size_of
 from netfmt.graph.operators import Window
 from netfmt.graph.shapes.checks import rank
 from netfmt.graph.variable import Variable
@@ -212,3 +215,44 @@ def _may_have_empty_window(x: Variable, axes: Sequence[Window], count_padding: b
         if window.before >= window.kernel and not count_padding:
             return True
     return False
+
+
+@imports("im2col")
+def image_to_columns(x: Variable, *, kernel: Ints, stride: Ints = (), dilate: Ints = (), pad: Ints = ()) -> Variable:
+    axes = _windows(kernel, stride, dilate, pad)
+    _check_fit(x, axes)
+    x = padded(x, windows.margins(x, axes))
+    for axis, window in reversed(list(enumerate(axes, 2))):
+        x = take(x, windows.taps(dataclasses.replace(window, before=0, after=0), x.shape[axis]), axis, from_end=False)
+    x = transpose(x, [0, 1, *range(3, x.ndim, 2), *range(2, x.ndim, 2)])
+    return reshape(x, (x.shape[0], x.shape[1] * math.prod(kernel), size_of(x.shape[2 + len(kernel) :])))
+
+
+@imports("Correlation")
+def correlation(
+    a: Variable,
+    b: Variable,
+    *,
+    kernel_size: int = 1,
+    max_displacement: int = 1,
+    stride1: int = 1,
+    stride2: int = 1,
+    pad_size: int = 0,
+    is_multiply: bool = True,
+) -> Variable:
+    """FlowNet's: a channel for each displacement of `b`, with the mean over a patch and over the channels."""
+    rank("its input", a.shape, 4)
+    if kernel_size % 2 == 0 or min(max_displacement, pad_size) < 0:
+        raise ShapeError("kernel_size must be odd, and neither max_displacement nor pad_size negative")
+    reach = max_displacement // stride2
+    limits.spend("a correlation", nodes=4 * (2 * reach + 1) ** 2)
+    a, b = (padded(x, [(pad_size, pad_size)] * 2) for x in (a, b))
+
+    def moved(x: Variable, *shifts: int) -> Variable:
+        return x[(..., *(slice(max_displacement + shift, shift - max_displacement or None) for shift in shifts))]
+
+    still, channels = moved(a, 0, 0), []
+    for shifts in itertools.product(range(-reach * stride2, reach * stride2 + 1, stride2), repeat=2):
+        other = moved(b, *shifts)
+        channels.append(F.mean(still * other if is_multiply else abs(still - other), 1, keepdims=True))
+    return windows.average_pool(concatenate(channels, 1), [Window(kernel_size, stride1)] * 2, count_padding=True)

@@ -3,17 +3,19 @@
 import itertools
 from collections.abc import Sequence
 
+import numpy as np
+
 from netfmt import functions as F
 from netfmt.errors import ShapeError
 from netfmt.formats.mxnet.attributes import Bounds, Ints
 from netfmt.formats.mxnet.importing.book import imports, one_of
-from netfmt.formats.mxnet.importing.dtypes import converted_number
+from netfmt.formats.mxnet.importing.dtypes import converted_number, number_in
 from netfmt.graph.build import images, layout
-from netfmt.graph.build.arithmetic import add
-from netfmt.graph.build.constants import positions, size_as_value
+from netfmt.graph.build.arithmetic import add, multiply, where
+from netfmt.graph.build.constants import check_table_size, constant, full, positions, size_as_value
 from netfmt.graph.build.indexing import take
 from netfmt.graph.build.layout import expand, reshape, slice_axis, unsqueeze
-from netfmt.graph.dims import BATCH, Dim, Shape, always_at_least, equal_size, is_fixed, size_of, symbols_in
+from netfmt.graph.dims import Dim, Shape, always_at_least, equal_size, is_fixed, size_of
 from netfmt.graph.dtypes import INT64
 from netfmt.graph.shapes.checks import from_start, replaced
 from netfmt.graph.variable import Variable
@@ -196,8 +198,6 @@ def cropped(x: Variable, axis: int, start: Dim, size: Dim) -> Variable:
         raise ShapeError(
             f"cannot take {size} from position {start} of axis {axis} in {x.shape}. Check the input shapes"
         )
-    if symbols_in((y.shape[axis], size)) != (BATCH,) and not is_fixed([size]):
-        return reshape(y, replaced(y.shape, axis, size))
     indices = positions(size, INT64)
     return take(x, indices if start == 0 else add(indices, size_as_value(start, INT64)), axis, from_end=False)
 
@@ -255,3 +255,24 @@ def _stretched(x: Variable, axes: Ints, sizes: Sequence[Dim]) -> Variable:
     for axis, size in zip(axes, sizes, strict=True):
         shape = replaced(shape, axis, size)
     return expand(x, shape)
+
+
+@imports("_slice_assign")
+def assign_slice(x: Variable, part: Variable, *, begin: Bounds, end: Bounds, step: Bounds = ()) -> Variable:
+    """Each element takes the one of `part` at its place in the slice, if it has one."""
+    inside = full((), 1)
+    for axis, bounds in enumerate(zip(begin, end, step or (None,) * len(begin), strict=True)):
+        if bounds[0] in (None, 0) and bounds[1] is None and bounds[2] in (None, 1):
+            continue
+        size = int(x.shape[axis])
+        check_table_size(size)
+        places = np.full(size, -1)
+        places[slice(*bounds)] = np.arange(len(range(size)[slice(*bounds)]))
+        inside = multiply(inside, layout.along(constant(places >= 0), axis, x.ndim))
+        part = take(part, constant(places.clip(0)), axis) if part.size != 1 else part
+    return where(inside, part, x)
+
+
+@imports("_slice_assign_scalar")
+def fill_slice(x: Variable, *, begin: Bounds, end: Bounds, step: Bounds = (), scalar: float = 0) -> Variable:
+    return assign_slice(x, number_in(x.dtype, scalar), begin=begin, end=end, step=step)
