@@ -427,7 +427,6 @@ for _directions in 1, 2:
     _settings = {"state_size": 3, "projection_size": 2, "num_layers": 2, "bidirectional": _directions == 2}
     single("RNN", x(4, B, 3), w(_size), *_states, mode="lstm", state_outputs=True, outputs=3, **_settings)
 each("erfinv", "erfinv", x(values=[-1, -0.9999, -0.5, 0, 1e-6, 0.99, 1, 2]))
-single("_scatter_set_nd", x(3, 2), x(2), w(values=[[2, 0], [1, 1]]), shape=(3, 2))
 _part = {"begin": (None, 3, 1), "end": (None, 0, 2), "step": (None, -2, None)}
 case(
     "assigned",

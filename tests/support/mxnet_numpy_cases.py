@@ -62,7 +62,6 @@ each("scalar", "multiply rsubtract equal", bools(1, 0), suffix="_scalar", scalar
 each("where", "where", bools(1, 0, 1), x(B, 1), w(3))
 each("where", "where_lscalar where_rscalar", bools(1, 0, 1), x(B, 1), scalar=-1e9)
 each("where", "where_scalar2", bools(1, 0, 1), x=2, y=-1)
-each("where", "boolean_mask_assign_scalar", x(2, 3), bools(1, 0, 1), value=7, start_axis=1)
 each("polyval", "polyval", w(3), x(B, 2))
 
 # Reductions
@@ -127,6 +126,7 @@ case(
     op("_npi_arange", start=1, stop=6, step=2, dtype="int64"),
     op("_npi_linspace", start=0, stop=1, num=3, endpoint=False),
     op("_npi_logspace", start=0, stop=2, num=3),
+    op("_npi_ones", shape=(1, 2), dtype="int32"),
     op("_npi_eye", N=2, M=3, k=1),
     op("_npi_identity", shape=(2, 2)),
     op("_npi_indices", dimensions=(2, 2)),

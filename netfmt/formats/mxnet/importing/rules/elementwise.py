@@ -14,15 +14,12 @@ from netfmt import functions as F
 from netfmt.errors import ShapeError, UnsupportedError
 from netfmt.formats.mxnet.importing.book import imports, one_of
 from netfmt.formats.mxnet.importing.dtypes import as_float, cast_to, number_in, promoted
+from netfmt.formats.mxnet.importing.rules.shapes import alike
 from netfmt.graph.build import arithmetic
 from netfmt.graph.build.arithmetic import Binary, add, divide, multiply, truncate, where
-from netfmt.graph.build.constants import constant, full, known_number, size_as_value
-from netfmt.graph.build.indexing import take
+from netfmt.graph.build.constants import full, known_number, size_as_value
 from netfmt.graph.build.layout import reshape
-from netfmt.graph.dims import Dim
-from netfmt.graph.dims import maximum as larger_size
 from netfmt.graph.dtypes import BOOL, FLOAT32, INT64, is_integer
-from netfmt.graph.shapes.checks import common
 from netfmt.graph.variable import Variable, cast
 
 Unary = Callable[[Variable], Variable]
@@ -35,22 +32,6 @@ _ERFINV_TAILS = (
     *(-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773),
     *(-0.0076224613, 0.00943887047, 1.00167406, 2.83297682),
 )
-
-
-def alike(*operands: Variable) -> list[Variable]:
-    """Operands that MXNet never broadcasts. If only run time tells whether their sizes agree, the graph checks that.
-
-    It reads a table of one zero at the difference. ONNX Runtime would rewrite a Reshape into one that any size passes.
-    """
-    first, *others = operands
-    difference: Dim = 0
-    for x in others:
-        common(first.shape, x.shape, f"its inputs differ in shape: {first.shape} and {x.shape}. Check the input shapes")
-        difference += sum(larger_size(a - b, b - a) for a, b in zip(first.shape, x.shape))
-    if difference == 0:
-        return list(operands)
-    zero = take(constant([0], dtype=first.dtype), size_as_value(difference, INT64), 0, from_end=False)
-    return [cast(add(first, zero), first.dtype, lossless=True), *others]
 
 
 def cube_root(x: Variable) -> Variable:
@@ -75,7 +56,7 @@ def _log_gamma(x: Variable) -> Variable:
 
 
 def _inverse_erf(x: Variable) -> Variable:
-    """Giles's two polynomials for single precision, in a logarithm that is small in the middle and large in the tails."""
+    """Giles's two polynomials for single precision, one for the middle and one for the tails."""
     w = -F.log((1 - x) * (1 + x))
     middle, tails = _polynomial(_ERFINV_MIDDLE, w - 2.5), _polynomial(_ERFINV_TAILS, w**0.5 - 3)
     return x * where(F.isinf(w), math.inf, where(w < 5, middle, tails))

@@ -13,7 +13,6 @@ from netfmt.graph.build.constants import constant, full, positions, size_as_valu
 from netfmt.graph.build.layout import (
     along,
     expand,
-    placed,
     positions_along,
     reshape,
     slice_axis,
@@ -85,7 +84,9 @@ def scatter_nd(x: Variable, indices: Variable, *, shape: Ints) -> Variable:
 
 @imports("_contrib_index_copy")
 def index_copy(old: Variable, indices: Variable, new: Variable) -> Variable:
-    return scatter_into(old, new, unsqueeze(indices, [0]))
+    places = _coordinates(unsqueeze(indices, [0]), old.shape)
+    is_new = indexing.scatter(full(indices.shape, 1), places, old.shape[:1])
+    return F.where(is_new, indexing.scatter(new, places, old.shape), old)
 
 
 @imports("_contrib_index_array")
@@ -173,15 +174,3 @@ def sequence_reverse(
     steps, lengths = _steps_and_lengths(x, lengths, axis)
     sources = where(less(steps, lengths), subtract(lengths - 1, steps), steps)
     return indexing.take_along(x, expand(_within(sources, x.shape[0]), x.shape), 0)
-
-
-@imports("_scatter_set_nd", ignores="shape")
-def scatter_into(old: Variable, new: Variable, indices: Variable) -> Variable:
-    places = _coordinates(indices, old.shape)
-    is_new = indexing.scatter(full(indices.shape[1:], 1), places, old.shape[: int(indices.shape[0])])
-    return F.where(is_new, indexing.scatter(new, places, old.shape), old)
-
-
-@imports("_npi_boolean_mask_assign_scalar")
-def fill_where(x: Variable, mask: Variable, *, value: float, start_axis: int) -> Variable:
-    return where(placed(mask, start_axis, x.ndim), number_in(x.dtype, value), x)

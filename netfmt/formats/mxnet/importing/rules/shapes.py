@@ -15,13 +15,34 @@ from netfmt.graph.build.arithmetic import add, multiply, where
 from netfmt.graph.build.constants import check_table_size, constant, full, positions, size_as_value
 from netfmt.graph.build.indexing import take
 from netfmt.graph.build.layout import expand, reshape, slice_axis, unsqueeze
-from netfmt.graph.dims import Dim, Shape, always_at_least, equal_size, is_fixed, size_of
+from netfmt.graph.dims import Dim, Shape, always_at_least, equal_size, is_fixed, maximum, size_of
 from netfmt.graph.dtypes import INT64
-from netfmt.graph.shapes.checks import from_start, replaced
-from netfmt.graph.variable import Variable
+from netfmt.graph.shapes.checks import common, from_start, replaced
+from netfmt.graph.variable import Variable, cast
 
 _COPY, _INFER, _COPY_REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4
 _PAD_MODES = {"constant": "constant", "edge": "repeat", "reflect": "reflect"}
+
+
+def alike(*operands: Variable) -> list[Variable]:
+    """Operands that MXNet never broadcasts. If only run time tells whether their sizes agree, the graph checks that."""
+    first, *others = operands
+    difference: Dim = 0
+    for x in others:
+        common(first.shape, x.shape, f"its inputs differ in shape: {first.shape} and {x.shape}. Check the input shapes")
+        difference += sum(maximum(a - b, b - a) for a, b in zip(first.shape, x.shape))
+    return [_failing_unless_zero(difference, first), *others]
+
+
+def _failing_unless_zero(size: Dim, x: Variable) -> Variable:
+    """`x`, plus what a table of one zero has at `size`.
+
+    A Reshape or a Gather of `x` would not do, since ONNX Runtime rewrites those into forms that any size passes.
+    """
+    if size == 0:
+        return x
+    zero = take(constant([0], dtype=x.dtype), size_as_value(size, INT64), 0, from_end=False)
+    return cast(add(x, zero), x.dtype, lossless=True)
 
 
 @imports("Reshape")
@@ -199,7 +220,8 @@ def cropped(x: Variable, axis: int, start: Dim, size: Dim) -> Variable:
             f"cannot take {size} from position {start} of axis {axis} in {x.shape}. Check the input shapes"
         )
     indices = positions(size, INT64)
-    return take(x, indices if start == 0 else add(indices, size_as_value(start, INT64)), axis, from_end=False)
+    y = take(x, indices if start == 0 else add(indices, size_as_value(start, INT64)), axis, from_end=False)
+    return _failing_unless_zero(maximum(start + size - x.shape[axis], -start, 0), y)
 
 
 @imports("Pad")
