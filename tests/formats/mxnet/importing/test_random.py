@@ -11,7 +11,7 @@ from netfmt import functions as F
 from netfmt.formats.mxnet.importing import RULES
 from netfmt.graph.program import Program
 from netfmt.message.record import inference_model
-from tests.support.mxnet_graphs import Graph, op, x
+from tests.support.mxnet_graphs import B, Graph, op, x
 from tests.support.mxnet_random_cases import DRAWS, LEVELS, RANDOM_CASES
 
 RECORDED = json.loads((Path(__file__).parent / "recorded" / "quantiles.json").read_text())
@@ -74,11 +74,12 @@ def test_every_random_rule_has_a_case():
     assert rules - used == {"_shuffle"}
 
 
-def test_draws_of_different_nodes_are_independent(tmp_path):
-    data = x(DRAWS)
+@pytest.mark.parametrize("batch", [2, B])
+def test_draws_of_different_nodes_are_independent(batch, tmp_path):
+    data = x(batch, DRAWS // 2)
     kinds = ["uniform", "uniform", "uniform", "normal", "normal", "gamma", "gamma", "exponential"]
     outputs = in_onnx(Graph(*(op(f"_random_{kind}_like", data) for kind in kinds)), tmp_path)
-    eighths = [y.argsort().argsort() * 8 // DRAWS for y in outputs.values()]
+    eighths = [y.ravel().argsort().argsort() * 8 // DRAWS for y in outputs.values()]
     for first, a in enumerate(eighths):
         for b in eighths[:first]:
             counts = np.bincount(a * 8 + b, minlength=64)
