@@ -77,17 +77,25 @@ class Value:
             result.known_shape = tuple(self.shape[axis] for axis in axes)
         return result
 
+    def _if_neutral(self, other: Any, neutral: int, commutes: bool = False) -> "Value | None":
+        """The operand that stays as it is. ONNX Runtime breaks a graph as it removes two such nodes in a row."""
+        if not isinstance(other, Value):
+            return self if isinstance(other, int | float) and other == neutral else None
+        if other.number == neutral and other.ndim <= len(self.known_shape or ()):
+            return self
+        return other._if_neutral(self, neutral) if commutes else None
+
     def __add__(self, other: Any) -> "Value":
-        return self.op.Add(self, other)
+        return self._if_neutral(other, 0, commutes=True) or self.op.Add(self, other)
 
     def __sub__(self, other: Any) -> "Value":
-        return self.op.Sub(self, other)
+        return self._if_neutral(other, 0) or self.op.Sub(self, other)
 
     def __mul__(self, other: Any) -> "Value":
-        return self.op.Mul(self, other)
+        return self._if_neutral(other, 1, commutes=True) or self.op.Mul(self, other)
 
     def __truediv__(self, other: Any) -> "Value":
-        return self.op.Div(self, other)
+        return self._if_neutral(other, 1) or self.op.Div(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__

@@ -158,6 +158,13 @@ def test_a_subgraph_reads_outer_values_and_leaves_nothing_of_its_own_outside():
     assert (result(model, [1, 2]).tolist(), result(model, [3]).tolist()) == ([4, 8], [3])
 
 
+def test_arithmetic_that_changes_nothing_is_left_out():
+    x = Variable((-1, 2))
+    model = exported(x, F.relu(F.constant(1, (1, 1)) * (x * 1 + 0)))
+    assert operators(model) == ["Relu"]
+    assert result(exported(x, x * 1 + 0), [[3, -4]]).tolist() == [[3, -4]]
+
+
 def test_everything_unsupported_is_reported_at_once():
     x = Variable((1, 1, 4, 4))
     y = F.max_pooling(F.bit_shift(x, x), (2, 2), pad=(2, 2))

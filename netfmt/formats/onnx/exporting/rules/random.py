@@ -10,7 +10,7 @@ from netfmt.graph.dims import Shape, is_fixed, size_of
 
 def _drawn(op: OnnxWriter, op_type: str, shape: Shape, seed: int) -> Value:
     """From the standard distribution. A negative scale in an attribute would abort ONNX Runtime."""
-    warn("the network draws random numbers, so its outputs change from run to run and differ from nnabla's")
+    warn("the network draws random numbers, so its outputs change from run to run and differ from the source's")
     attributes = {} if seed == -1 else {"seed": float(seed)}
     if shape and is_fixed(shape):
         return op.several(op_type, 1, shape=shape, **attributes)[0]
