@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from netfmt import functions as F
 from netfmt.graph.build.arithmetic import add, divide, less, multiply
 from netfmt.graph.build.constants import size_as_value
 from netfmt.graph.build.layout import reshape, split, stack, transpose
 from netfmt.graph.build.windows import taps
 from netfmt.graph.dims import size_of
+from netfmt.graph.dtypes import FLOAT32
 from netfmt.graph.operators import Window
 from netfmt.graph.shapes.checks import at_least, expect, rank
-from netfmt.graph.variable import Variable
+from netfmt.graph.variable import Variable, cast
 
 
 def sample_at(x: Variable, places: Sequence[Variable], padding_mode: str = "zero") -> Variable:
@@ -46,13 +49,14 @@ def deformable_convolution(
     expect((batch, offset_group * tap_count, *counts), mask=mask.shape if mask else None)
     rows, columns = (transpose(taps(window, size), (1, 0)) for window, size in zip(windows, sizes))
     regular = reshape(rows, (kernel[0], 1, 1, counts[0], 1)), reshape(columns, (kernel[1], 1, 1, counts[1]))
-    moves = split(reshape(offset, (images, *kernel, 2, *counts)), 3, [1, 1])
+    dtype = np.promote_types(x.dtype, FLOAT32)  # float16 is too coarse for places
+    moves = split(reshape(cast(offset, dtype), (images, *kernel, 2, *counts)), 3, [1, 1])
     places = [reshape(add(move, start), (images, tap_count, points)) for move, start in zip(moves, regular)]
     factors = [reshape(mask, (images, tap_count, points))] if mask else []
     if sharp_edges:
         factors += [(at >= 0) * less(at, size_as_value(size)) for at, size in zip(places, sizes)]
-    parted = reshape(x, (images, channels // offset_group, *sizes))
-    samples = sample_at(parted, places, "repeat" if sharp_edges else "zero")
+    parted = reshape(cast(x, dtype), (images, channels // offset_group, *sizes))
+    samples = cast(sample_at(parted, places, "repeat" if sharp_edges else "zero"), x.dtype)
     if factors:
         factor = F.mul_n(*factors) if factors[1:] else factors[0]
         samples = multiply(samples, reshape(factor, (images, 1, tap_count, points)))

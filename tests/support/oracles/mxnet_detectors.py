@@ -223,6 +223,13 @@ def control():
         **weights,
     )
 
+    cell = mx.gluon.rnn.RNNCell(3, input_size=3, prefix="cell_")
+    cell_weights = {name: normal(*parameter.shape) / 2 for name, parameter in cell.collect_params().items()}
+    from_zeros = flat(C.foreach(cell, a, cell.begin_state(func=S.zeros)))
+    case("foreach_from_zeros", from_zeros, free[:1], [run[:1] for run in runs], **cell_weights)
+    sums = flat(C.foreach(lambda x, total: (total + x, total + x), a, b))
+    case("foreach_of_a_vector", sums, [["length"], [1]], [[normal(4), [1]], [normal(9), [2]]])
+
     def outer(x, state):
         rows, total = C.foreach(lambda row, sum_: (row * sum_, sum_ + row), x.transpose(), state.sum(1), name="inner")
         return rows, layer(S.broadcast_add(state, total.expand_dims(1)))

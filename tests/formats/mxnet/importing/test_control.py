@@ -11,6 +11,8 @@ from tests.support.recorded_runs import assert_close, in_framework, operators_us
 OPERATORS = {
     "foreach": "Scan",
     "foreach_without_states": "Scan",
+    "foreach_from_zeros": "Scan",
+    "foreach_of_a_vector": "Scan",
     "nested": "Scan",
     "while_loop": "Loop",
     "while_loop_of_states": "Loop",

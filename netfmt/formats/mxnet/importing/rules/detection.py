@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from netfmt import functions as F
-from netfmt.errors import ShapeError, UnsupportedError
+from netfmt.errors import UnsupportedError
 from netfmt.formats.mxnet.attributes import Floats
 from netfmt.formats.mxnet.importing.book import imports, one_of
 from netfmt.formats.mxnet.symbol import Node
@@ -29,7 +29,7 @@ from netfmt.graph.build.layout import (
 from netfmt.graph.build.ranking import argmax, largest, top_k
 from netfmt.graph.dims import Dim, minimum, size_of
 from netfmt.graph.dtypes import FLOAT32
-from netfmt.graph.shapes.checks import agree, at_least, at_most, entries, expect, least_rank, rank
+from netfmt.graph.shapes.checks import agree, at_least, at_most, entries, expect, least_rank, rank, require
 from netfmt.graph.variable import Variable, cast
 
 _FORMATS = ("corner", "center")
@@ -117,6 +117,7 @@ def multibox_prior(
 ) -> Variable:
     rank("the data", x.shape, 4)
     entries(2, steps=steps, offsets=offsets)
+    require(sizes and min(ratios, default=0) > 0, "it needs a size, and ratios that are positive")
     height, width = (size_as_value(size) for size in x.shape[2:])
     roots = [math.sqrt(ratio) for ratio in ratios]
     pairs = [(size, roots[0]) for size in sizes] + [(sizes[0], root) for root in roots[1:]]
@@ -197,6 +198,7 @@ def box_nms(
     if overlap_thresh < 0:
         raise UnsupportedError(f"overlap_thresh={overlap_thresh} would suppress boxes that do not even touch")
     total, columns = x.shape[-2:]
+    at_most("coord_start", coord_start, columns - 4)
     rows = cast(reshape(x, (size_of(x.shape[:-2]), total, columns)), FLOAT32)
     scores = _column(rows, score_index)
     is_valid = scores > valid_thresh
@@ -217,11 +219,11 @@ def box_nms(
 
 def _rows_read(readers: Sequence[Node] | None, ndim: int) -> int | None:
     """How many of the first rows matter, if the result is only cut to those. Suppression may then stop early."""
-    ends = [
-        node.get("end", int | None) if node.op == "slice_axis" and node.get("axis", int) in (-2, ndim - 2) else None
-        for node in readers or ()
-    ]
-    return max(ends) if ends and all(end is not None and end > 0 for end in ends) else None
+    ends: list[int] = []
+    for node in readers or ():
+        cuts_rows = node.op == "slice_axis" and node.get("axis", int) in (-2, ndim - 2)
+        ends.append((cuts_rows and node.get("end", int | None)) or 0)
+    return max(ends) if ends and min(ends) > 0 else None
 
 
 def _padded(rows: Variable, total: Dim) -> Variable:
@@ -246,7 +248,8 @@ def multibox_detection(
     A row that is dropped keeps its place and its numbers, and gets the class -1.
     """
     rank("the probabilities", probabilities.shape, 3)
-    dtype, (batch, _, total) = probabilities.dtype, probabilities.shape
+    dtype, (batch, kinds, total) = probabilities.dtype, probabilities.shape
+    at_least(2, **{"the number of classes, with the background,": (kinds,)})
     expect((1, total, 4), anchors=anchors.shape)
     expect((batch, 4 * total), deltas=deltas.shape)
     probabilities, deltas, anchors = (cast(x, FLOAT32) for x in (probabilities[:, 1:], deltas, anchors))
@@ -304,8 +307,7 @@ def proposal(
     """Regions and their scores. A row of `image_info` is (height, width, scale), and a box holds its last pixel."""
     rank("the probabilities", probabilities.shape, 4)
     at_least(1, feature_stride=feature_stride, rpn_post_nms_top_n=rpn_post_nms_top_n)
-    if min(ratios) <= 0:
-        raise ShapeError(f"ratios must be positive, not {ratios}")
+    require(min(ratios, default=0) > 0, f"ratios must be positive, not {ratios}")
     (batch, channels, height, width), kinds = probabilities.shape, len(scales) * len(ratios)
     agree("the channels of the probabilities and twice the anchors", channels, 2 * kinds)
     expect((batch, 4 * kinds, height, width), deltas=deltas.shape)

@@ -9,6 +9,7 @@ import numpy as np
 from netfmt import functions as F
 from netfmt.formats.mxnet.attributes import Ints
 from netfmt.formats.mxnet.importing.book import imports, one_of
+from netfmt.formats.mxnet.symbol import Node
 from netfmt.graph.build import detection, sampling
 from netfmt.graph.build.arithmetic import add, divide, less, less_equal, multiply, truncate, where
 from netfmt.graph.build.constants import check_table_size, constant, size_as_value
@@ -27,6 +28,7 @@ _OUTSIDE = -4
 def _emptied(regions: Variable, exists: Variable, scale: float) -> Variable:
     """Those that do not exist move out of the first image, where they pool to 0."""
     positive(spatial_scale=scale)
+    expect((regions.shape[0], 5), rois=regions.shape)
     low, high = (_OUTSIDE - 1) / scale, _OUTSIDE / scale
     return where(exists, regions, constant([0, low, low, high, high], dtype=regions.dtype))
 
@@ -170,63 +172,30 @@ def _pooled(
     return reshape(cast(pooled, x.dtype), (*leading, x.shape[1]))
 
 
-def _deformable(
+@imports("_contrib_DeformableConvolution", ignores="num_filter")
+@imports("_contrib_ModulatedDeformableConvolution", ignores="num_filter im2col_step")
+def deformable_convolution(
     x: Variable,
     offset: Variable,
-    mask: Variable | None,
-    weight: Variable,
-    bias: Variable | None,
-    geometry: tuple[Ints, Ints, Ints, Ints],
-    groups: tuple[int, int],
-    no_bias: bool,
-    layout: str | None,
+    *others: Variable,
+    kernel: Ints,
+    num_group: int = 1,
+    num_deformable_group: int = 1,
+    no_bias: bool = False,
+    layout: str | None = None,
+    stride: Ints = (),
+    pad: Ints = (),
+    dilate: Ints = (),
+    node: Node,
 ) -> Variable:
+    """The modulated kind has a mask before its weight, and fades out at the edges of the image."""
     one_of("layout", layout, None, "NCHW")
-    require((bias is None) == no_bias, f"it has {'no' if bias is None else 'a'} bias input, but no_bias is {no_bias}")
-    kernel, stride, dilate, pad = geometry
+    masks = int("Modulated" in node.op)
+    require(len(others) == masks + 2 - no_bias, f"it cannot have {len(node.inputs)} inputs where no_bias is {no_bias}")
+    mask, weight, bias = others[0] if masks else None, others[masks], None if no_bias else others[-1]
     entries(2, kernel=kernel)
     expect(kernel, **{"the weight's kernel": weight.shape[2:]})
     pad = pad or (0, 0)
     windows = [Window(*sizes) for sizes in zip(kernel, stride or (1, 1), dilate or (1, 1), pad, pad, strict=True)]
+    groups = num_group, num_deformable_group
     return sampling.deformable_convolution(x, weight, offset, mask, bias, windows, *groups, sharp_edges=mask is None)
-
-
-@imports("_contrib_DeformableConvolution", ignores="num_filter")
-def deformable_convolution(
-    x: Variable,
-    offset: Variable,
-    weight: Variable,
-    bias: Variable | None = None,
-    *,
-    kernel: Ints,
-    stride: Ints = (),
-    dilate: Ints = (),
-    pad: Ints = (),
-    num_group: int = 1,
-    num_deformable_group: int = 1,
-    no_bias: bool = False,
-    layout: str | None = None,
-) -> Variable:
-    geometry, groups = (kernel, stride, dilate, pad), (num_group, num_deformable_group)
-    return _deformable(x, offset, None, weight, bias, geometry, groups, no_bias, layout)
-
-
-@imports("_contrib_ModulatedDeformableConvolution", ignores="num_filter im2col_step")
-def modulated_deformable_convolution(
-    x: Variable,
-    offset: Variable,
-    mask: Variable,
-    weight: Variable,
-    bias: Variable | None = None,
-    *,
-    kernel: Ints,
-    stride: Ints = (),
-    dilate: Ints = (),
-    pad: Ints = (),
-    num_group: int = 1,
-    num_deformable_group: int = 1,
-    no_bias: bool = False,
-    layout: str | None = None,
-) -> Variable:
-    geometry, groups = (kernel, stride, dilate, pad), (num_group, num_deformable_group)
-    return _deformable(x, offset, mask, weight, bias, geometry, groups, no_bias, layout)
