@@ -8,8 +8,9 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
-from netfmt.formats.mxnet.optimizers import Note, multiplier_difference, warn_of_differences, write_optimizer
+from netfmt.formats.mxnet.optimizers import multiplier_difference, warn_of_differences, write_optimizer
 from netfmt.formats.mxnet.update_rules import rule_of_optimizer, rule_of_solver
+from netfmt.formats.optimizer_note import Note
 from netfmt.gluon import optimizers
 from netfmt.gluon.archive_plan import chosen_optimizer, traced_as_stored, training_program
 from netfmt.gluon.blocks import Compiled

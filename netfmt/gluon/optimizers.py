@@ -7,8 +7,9 @@ import mxnet as mx
 import numpy as np
 
 from netfmt.errors import unknown_name
-from netfmt.formats.mxnet.optimizers import STOCK_SCHEDULERS, Note, is_stock, solver_checksum
+from netfmt.formats.mxnet.optimizers import STOCK_SCHEDULERS, is_stock
 from netfmt.formats.mxnet.update_rules import rule_of_solver
+from netfmt.formats.optimizer_note import Note, solver_checksum
 from netfmt.gluon.schedules import ArchiveSchedule
 from netfmt.schema import messages as pb
 

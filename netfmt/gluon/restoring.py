@@ -3,8 +3,8 @@
 from typing import Any
 
 from netfmt.errors import UsageError, listed, warn
-from netfmt.formats.mxnet.optimizers import Note
 from netfmt.formats.mxnet.update_rules import rule_of_optimizer, rule_of_solver
+from netfmt.formats.optimizer_note import Note
 from netfmt.gluon.capture import LAYOUT, OPTIMIZER, plain_slots
 from netfmt.gluon.optimizers import restore_settings
 from netfmt.gluon.state import install, live_states

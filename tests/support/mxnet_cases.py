@@ -362,7 +362,8 @@ variants("_contrib_arange_like", [_ints], {"start": 1.5, "step": 2.5}, {"repeat"
 variants("topk", [x(B, 4)], {"dtype": "int32"}, {"dtype": "int64"}, k=2)
 _half = op("Cast", x(B, 2, 2, 2), dtype="float16")
 case("half", batch_norm(_half, 2), op("softmax", _half, dtype="float32"), op("amp_cast", _half, dtype="float32"))
-single("amp_multicast", _half, x(B, 2), num_outputs=2, outputs=2)
+_widened = op("amp_multicast", _half, x(B, 2), num_outputs=2)
+case("half", _widened, _widened.at(1))
 
 # Large, tiny and non-finite values
 _EXTREMES = [-1e30, -100, -1e-10, 0, 1e-30, 1e-5, 100, 1e30]

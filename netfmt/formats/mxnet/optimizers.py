@@ -5,54 +5,20 @@ The optimizer is a live one, or its stand-in from a .states file, so nothing her
 
 import dataclasses
 import json
-import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from netfmt import builders, solvers
 from netfmt.builders.schedulers import Scheduler
-from netfmt.errors import FormatError, listed, warn
+from netfmt.errors import listed, warn
 from netfmt.formats.mxnet.update_rules import rule_of_optimizer, stock_class
+from netfmt.formats.optimizer_note import CLIPS, Note, solver_checksum
 from netfmt.model.model import Model
 from netfmt.schema import messages as pb
 
 STOCK_SCHEDULERS = ("FactorScheduler", "MultiFactorScheduler", "PolyScheduler", "CosineScheduler")
 
 _USUAL_FLOOR = 1e-8  # FactorScheduler's default, at which training has all but stopped
-_CLIPS = ("clip_gradient", "clip_weights")
-
-
-@dataclass
-class Note:
-    """Marks an optimizer as MXNet's own, in the model's metadata.
-
-    `scheduler` and its `progress` hold only while the Solver message has the checksum `stands_for`, so an edit wins.
-    """
-
-    rescale_grad: float = 1.0
-    clips: dict[str, float] = field(default_factory=dict)
-    wd_mult: dict[str, float] = field(default_factory=dict)
-    scheduler: str = ""
-    progress: dict[str, Any] = field(default_factory=dict)
-    stands_for: int = 0
-
-    @staticmethod
-    def key(optimizer_name: str) -> str:
-        return f"mxnet.optimizer.{optimizer_name}"
-
-    @classmethod
-    def of(cls, model: Model, optimizer_name: str) -> "Note | None":
-        key = cls.key(optimizer_name)
-        if key not in model.metadata:
-            return None
-        try:
-            note = cls(**json.loads(model.metadata[key]))
-            note.clips = {name: float(note.clips[name]) for name in _CLIPS if name in note.clips}
-            note.wd_mult = {name: float(multiplier) for name, multiplier in dict(note.wd_mult).items()}
-        except (ValueError, TypeError):
-            raise FormatError(f'the metadata "{key}" is damaged. Remove it') from None
-        return note
 
 
 def write_optimizer(
@@ -88,7 +54,7 @@ def write_optimizer(
     )
     note = Note(
         optimizer.rescale_grad,
-        {clip: limit for clip in _CLIPS if (limit := getattr(optimizer, clip, None))},
+        {clip: limit for clip in CLIPS if (limit := getattr(optimizer, clip, None))},
         {key: each.wd_mult for key, each in parameters.items() if each.wd_mult != 1},
         stands_for=solver_checksum(message.solver),
     )
@@ -116,10 +82,6 @@ def multiplier_difference(multipliers: Mapping[str, float]) -> str:
 def warn_of_differences(optimizer_name: str, differences: Sequence[str]) -> None:
     if any(differences):
         warn(f'optimizer "{optimizer_name}" does not train alike in both: {"; ".join(filter(None, differences))}')
-
-
-def solver_checksum(solver: "pb.Solver") -> int:
-    return zlib.crc32(solver.SerializeToString(deterministic=True))
 
 
 class NearestSchedule(NamedTuple):

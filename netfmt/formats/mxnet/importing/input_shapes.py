@@ -19,7 +19,7 @@ from netfmt.graph.dims import BATCH, Dim, Shape, Sizes, Symbolic, SymbolicError,
 from netfmt.graph.names import UniqueNames
 
 _RANKS = range(1, 6)
-_MOST_TRIALS = 64
+_MOST_TRIALS = 125
 _MOST_NAMED = 12
 _SPACE = {1: ("length",), 2: ("height", "width"), 3: ("frames", "height", "width")}
 
@@ -177,7 +177,7 @@ def _request_for_shapes(boundary: Boundary, trials: Mapping[Ref, list[Trial]]) -
     for ref, name in itertools.islice(names.items(), _MOST_NAMED):
         if hint := implied_by_weights(boundary.symbol, ref, tensors):
             sentences.append(f'For "{name}", {hint}')
-        likely = _likeliest(trials[ref])
+        likely = [trial for trial in trials[ref] if trial.feeds_batch] or trials[ref]
         flags.append(_as_flag(name, likely[0].shapes[ref]) if len(likely) == 1 else f"{name}=SIZE,SIZE,...")
     sentences.append(
         f"Give {option('input_shapes')} {' '.join(flags)}, with -1 for the batch and a name for a free size"

@@ -18,8 +18,8 @@ DATA_DEPENDENT = {
     "_contrib_boolean_mask": ([x(values=[[1, 2], [3, 4], [5, 6]]), x(values=[1, 0, 2])], [[1, 2], [5, 6]]),
     "_npx_nonzero": ([x(values=[[0, 2], [3, 0]])], [[0, 1], [1, 0]]),
 }
-# nnabla computes in float32 alone.
-BEYOND_FLOAT32 = ("wide_", "half")
+# nnabla computes in float32 alone, and its maximum and minimum drop a NaN.
+BEYOND_NNABLA = ("wide_", "half", "non_finite")
 
 
 def assert_recorded(case, outputs, run=0):
@@ -63,7 +63,7 @@ def test_matches_mxnet_as_onnx(case, tmp_path):
 
 @pytest.mark.filterwarnings("ignore::netfmt.NetfmtWarning")
 def test_matches_mxnet_in_nnabla(nnabla, tmp_path):
-    cases = [case for case in CASES if not case.startswith(BEYOND_FLOAT32)]
+    cases = [case for case in CASES if not case.startswith(BEYOND_NNABLA)]
     for case in cases:
         netfmt.save(tmp_path / f"{case}.nnp", load(case, tmp_path), durable=False)
         np.savez(tmp_path / f"{case}.npz", **CASES[case].inputs)
@@ -79,7 +79,7 @@ def test_matches_mxnet_in_nnabla(nnabla, tmp_path):
             executors = load([f"{case}.nnp"], prepare_data_iterator=False, batch_size=2, context="cpu").executors
             executor = executors["runtime"]
             for x in executor.dataset_assign:
-                x.variable_instance.d = np.load(f"{case}.npz")[x.name]
+                x.variable_instance.d = np.load(f"{case}.npz")[x.name].astype("float32")
             executor.forward_target.forward(clear_buffer=False)
             np.savez(f"{case}.out.npz", **{y.name: y.variable_instance.d for y in executor.output_assign})
         """,

@@ -17,7 +17,7 @@ from netfmt.formats.mxnet.importing.dtypes import as_float, cast_to, number_in, 
 from netfmt.formats.mxnet.importing.rules.shapes import alike
 from netfmt.graph.build import arithmetic
 from netfmt.graph.build.arithmetic import Binary, add, divide, multiply, truncate, where
-from netfmt.graph.build.constants import constant, full, known_number, size_as_value
+from netfmt.graph.build.constants import full, known_number, size_as_value
 from netfmt.graph.build.layout import reshape
 from netfmt.graph.dtypes import BOOL, FLOAT32, INT64, is_integer
 from netfmt.graph.variable import Variable, cast
@@ -75,8 +75,8 @@ def _mod(a: Variable, b: Variable) -> Variable:
     """With the sign of `b`, and 0 where that is 0."""
     if known_number(b):
         return arithmetic.remainder(a, b)
-    if b.ndim and (number := known_number(a)) is not None:  # nnabla's Mod2 cannot read a Constant, but a stored one
-        a = constant(np.full((1,) * max(a.ndim, b.ndim), number), dtype=a.dtype)
+    if known_number(a) is not None:
+        a = a * 1  # nnabla's Mod2 cannot read what comes straight from a Constant
     is_zero = F.equal_scalar(b, 0)
     return where(is_zero, 0, arithmetic.remainder(a, b + is_zero))
 
@@ -376,7 +376,7 @@ def clip(x: Variable, *, a_min: float, a_max: float) -> Variable:
 def smooth_l1(x: Variable, *, scalar: float = 1.0) -> Variable:
     bend = scalar**-2
     near = arithmetic.clip(x, -bend, bend)
-    return where(abs(x) > bend, abs(x) - bend / 2, near * near * (scalar**2 / 2))
+    return where(abs(x) <= bend, near * near * (scalar**2 / 2), abs(x) - bend / 2)
 
 
 @imports("hard_sigmoid")
