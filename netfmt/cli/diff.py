@@ -1,5 +1,6 @@
 """Compare two models: graph, configs, tensors and solver state.
 
+With -i, it also runs both, and compares their layers and outputs.
 Generated names, the order of functions and the way of storing do not count.
 Exits with 0 if they are the same, 1 if they differ, and 2 on trouble.
 """
@@ -8,21 +9,25 @@ import argparse
 import os
 from typing import TYPE_CHECKING
 
-from netfmt.cli import flags, terminal
+from netfmt.cli import flags, inputs, terminal
 from netfmt.errors import NetfmtError, UsageError
 from netfmt.model.text import counted
 
 if TYPE_CHECKING:
     from netfmt.report.comparison import Comparison
     from netfmt.report.differences import Difference
+    from netfmt.report.evaluation import OutputComparison
 
 EXAMPLES = """
 netfmt diff before.nnp after.nnp
 netfmt diff a.onnx b.onnx --atol 1e-6 --rtol 1e-4
+netfmt diff model.nnp model.onnx -i x=photo.png
 git config diff.netfmt.command 'netfmt diff --git --'
 """
 
 _MOST_ROWS = 12
+# The absolute and relative tolerance for computed values, where none is given.
+_ROUNDING = 1e-4, 1e-3
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +37,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rtol", type=float, default=0, metavar="X", help="and by this share of the larger one")
     parser.add_argument("--all", action="store_true", help="list every difference, and cut no name")
     parser.add_argument("--git", action="store_true", help="act as git's diff driver: take its arguments, exit with 0")
+    flags.add_inputs(parser.add_argument)
+    inputs.add_image_flags(parser.add_argument)
     flags.add_json(parser)
 
 
@@ -67,11 +74,44 @@ def _compare(arguments: argparse.Namespace, a: str, b: str) -> bool:
 
     with terminal.progress("Comparing") as progress:
         comparison = diff(a, b, atol=arguments.atol, rtol=arguments.rtol, progress=progress)
+    outputs = _compare_outputs(arguments, a, b) if arguments.arrays else None
     if arguments.json:
-        terminal.print_json(comparison)
+        terminal.print_json({**vars(comparison), "outputs": outputs.values} if outputs else comparison)
     else:
         _show(comparison, arguments.all, tolerant=bool(arguments.atol or arguments.rtol))
-    return comparison.same
+        if outputs:
+            _show_outputs(outputs, arguments.all)
+    return comparison.same and not (outputs and outputs.different)
+
+
+def _compare_outputs(arguments: argparse.Namespace, *files: str) -> "OutputComparison":
+    from netfmt.formats.reading import Reading
+    from netfmt.report.evaluation import compare_outputs
+
+    # Both get the same values, so an image is read as the first model takes it.
+    feed = inputs.read(arguments.arrays, arguments, files[:1])
+    names = list(inputs.intake(arguments, files[1:]).shapes)
+    renamed = dict(zip(names, feed.values())) if len(feed) == len(names) == 1 else feed
+    tolerances = (arguments.atol, arguments.rtol) if arguments.atol or arguments.rtol else _ROUNDING
+    return compare_outputs([Reading.of(file) for file in files], [feed, renamed], *tolerances)
+
+
+def _show_outputs(outputs: "OutputComparison", everything: bool) -> None:
+    terminal.heading("On your inputs")
+    different = outputs.different
+    first_layers = [value for value in different if not value.is_output][:_MOST_ROWS]
+    rows = []
+    for value in outputs.values if everything else [*first_layers, *(y for y in outputs.values if y.is_output)]:
+        gap = value.distance
+        sizes = (gap.count, f"{gap.largest:.3g}") if gap else ("the shapes", "")
+        rows.append(["output" if value.is_output else "layer", value.name, *sizes])
+    terminal.table(["", "value", ">values that differ", ">largest"], rows, cut=not everything)
+    layers = sum(not value.is_output for value in outputs.values)
+    compared = f"{counted(layers, 'layer')} of the same name and {counted(len(outputs.values) - layers, 'output')}"
+    if different:
+        terminal.say(f'{len(different):,} of {compared} differ, from "{different[0].name}" on.', "yellow")
+    else:
+        terminal.say(f"{compared} agree.", "green")
 
 
 def _show(comparison: "Comparison", everything: bool, tolerant: bool) -> None:

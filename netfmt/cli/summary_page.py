@@ -113,7 +113,8 @@ class SummaryPage:
 
     def _executor_line(self, executor: Mapping[str, Any]) -> str:
         inputs, outputs = self._values(executor["inputs"]), self._values(executor["outputs"])
-        return f'runs "{executor["network_name"]}": {inputs} -> {outputs}'
+        images = {"1/255": ". nnabla_cli divides images by 255 first", "1": ". Images are not divided by 255"}
+        return f'runs "{executor["network_name"]}": {inputs} -> {outputs}{images.get(executor["image_scale"], "")}'
 
     def _monitor_line(self, monitor: Mapping[str, Any]) -> str:
         watched = self._joined([entry.get("variable_name", "") for entry in monitor.get("monitor_variable", [])])

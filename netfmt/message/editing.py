@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from netfmt.errors import GraphError, UsageError, listed, warn
+from netfmt.errors import GraphError, UsageError, collecting_warnings, listed, warn
 from netfmt.graph.dims import OPEN
 from netfmt.graph.wiring import free_inputs, loose_outputs
 from netfmt.message.loops import unroll
@@ -23,6 +23,8 @@ def selected(model: Model, selection: Selection) -> Model:
     """A copy of the model with only what `selection` asks for."""
     if selection.inputs or selection.outputs or selection.input_shapes:
         cut = inference_model(trace(model, dataclasses.replace(selection, batch_size=None)))
+        with collecting_warnings():
+            cut.proto.executor[0].no_image_normalization |= chosen(model.proto, selection)[1].no_image_normalization
         is_picked = selection.executor is not None or selection.network is not None
         _carry_training(model, cut, not is_picked, keeps_inputs=not (selection.inputs or selection.input_shapes))
         cut.metadata, cut.members = model.metadata, model.members

@@ -11,6 +11,7 @@ from netfmt.graph.names import ParameterNames, UniqueNames
 from netfmt.graph.program import Program, swap
 from netfmt.graph.variable import Call, Variable, apply, stored_tensor
 from netfmt.message.float32 import dtypes_at_ends
+from netfmt.message.selection import IMAGE_SCALE_KEY
 from netfmt.message.storable import storable
 from netfmt.model.model import Model
 from netfmt.model.tensors import Tensors
@@ -75,6 +76,8 @@ def inference_model(program: Program, is_foreign: bool = False) -> Model:
     model = Model(parameters=parameters, metadata=program.metadata)
     model.proto.network.append(network)
     executor = model.proto.executor.add(name="runtime", network_name=network.name)
+    if program.metadata.get(IMAGE_SCALE_KEY) == "1":
+        executor.no_image_normalization = True
     for name in stored.inputs:
         executor.data_variable.add(variable_name=name, data_name=name)
     for name in program.outputs:

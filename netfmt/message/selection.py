@@ -5,7 +5,11 @@ from dataclasses import dataclass, field
 
 from netfmt.errors import GraphError, UsageError, listed, unknown_name, warn
 from netfmt.graph.dims import Shape
+from netfmt.model.model import Model
 from netfmt.schema import messages as pb
+
+# In the metadata of a converted file: what to multiply an image's values by, "1/255" or "1".
+IMAGE_SCALE_KEY = "image_scale"
 
 
 @dataclass(frozen=True)
@@ -59,3 +63,13 @@ def _stand_in(proto: "pb.NNablaProtoBuf", network: str) -> "pb.Executor":
     users: list[pb.Optimizer | pb.Monitor] = [*proto.optimizer, *proto.monitor]
     generators = (user.generator_variable for user in users if user.network_name == network)
     return pb.Executor(generator_variable=next(generators, ()))
+
+
+def divides_images(model: Model, executor: "pb.Executor") -> bool:
+    """Whether Console and nnabla_cli divide an image by 255 before the network sees it."""
+    return not executor.no_image_normalization and model.metadata.get(IMAGE_SCALE_KEY) != "1"
+
+
+def is_image(shape: Sequence[object] | None) -> bool:
+    """Whether an input looks like a batch of grey or colour images."""
+    return shape is not None and len(shape) == 4 and shape[1] in (1, 3, 4) and 1 not in shape[2:]

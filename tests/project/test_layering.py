@@ -16,7 +16,7 @@ LAYERS = [
     "api runtime network",
     "formats",
     "builders solvers initializer",
-    "message",
+    "message data",
     "graph functions",
     "model schema io",
     "errors limits",

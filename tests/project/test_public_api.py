@@ -1,5 +1,6 @@
 """A program written against a release keeps working: names, arguments and flags are pinned in public_api.txt."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -17,7 +18,7 @@ def assert_kept(pinned, listed):
     """A pinned line stays in the file when its function gains optional arguments, beside the new line."""
     assert listed - pinned == set()
     for line in pinned - listed:
-        assert any(new.startswith(line.removesuffix(")") + ", ") for new in listed), line
+        assert any(new.startswith(re.sub(r"(, \*\*\w+)?\)$", ", ", line)) for new in listed), line
 
 
 def test_names_arguments_and_flags_are_as_pinned():

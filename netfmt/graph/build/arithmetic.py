@@ -1,18 +1,16 @@
 """Arithmetic with NumPy's broadcasting, where nnabla wants equal ranks."""
 
-from collections.abc import Sequence
-from netfmt.graph.build.constants import full
-from netfmt.graph.dtypes import FLOAT32, holds, promote, is_integer
-from netfmt.graph.shapes.checks import from_start
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from netfmt import functions as F
-from netfmt.graph.build.constants import known_number, precomputed
+from netfmt.graph.build.constants import full, known_number, precomputed
 from netfmt.graph.build.layout import broadcast_shape, expand, reshape, squeeze, unsqueeze, with_rank
+from netfmt.graph.dtypes import FLOAT32, holds, is_integer, promote
+from netfmt.graph.shapes.checks import from_start
 from netfmt.graph.variable import Variable, apply
 
 Binary = Callable[[Variable, Variable], Variable]

@@ -1,15 +1,13 @@
 """Layers on (batch, channels, *space) data."""
 
-from netfmt.graph.variable import apply
-from netfmt.graph.dims import Dim
 from collections.abc import Sequence
 
 from netfmt import functions as F
-from netfmt.graph.dims import size_of
 from netfmt.graph.build.layout import concatenate, reshape, split, transpose
 from netfmt.graph.build.windows import sum_pool
+from netfmt.graph.dims import Dim, size_of
 from netfmt.graph.operators import Window
-from netfmt.graph.variable import Variable
+from netfmt.graph.variable import Variable, apply
 
 
 def local_response_norm(x: Variable, size: int, alpha: float, beta: float, bias: float) -> Variable:

@@ -1,17 +1,15 @@
 """Reading and writing values at indices, which may be negative."""
 
-from netfmt.graph.variable import apply
 import numpy as np
 
 from netfmt import functions as F
 from netfmt.errors import ShapeError
-from netfmt.graph.dims import BATCH, Dim, Shape, Symbolic, is_fixed
-from netfmt.graph.build.arithmetic import divide, multiply
+from netfmt.graph.build.arithmetic import multiply
 from netfmt.graph.build.constants import constant, known_values, positions, size_as_value
-from netfmt.graph.build.layout import along, expand, move_axis, reshape, slice_axis, split, stack, with_rank
-from netfmt.graph.shapes.checks import replaced
-from netfmt.graph.shapes.checks import from_start
-from netfmt.graph.variable import Variable, stored_tensor
+from netfmt.graph.build.layout import along, expand, reshape, slice_axis, stack
+from netfmt.graph.dims import Dim, Shape
+from netfmt.graph.shapes.checks import from_start, replaced
+from netfmt.graph.variable import Variable, apply
 
 
 def from_zero(indices: Variable, size: Dim) -> Variable:

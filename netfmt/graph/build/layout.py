@@ -1,24 +1,26 @@
 """Moving values about. Work on constants is done at once, and a step that changes nothing adds no function."""
 
-from netfmt.graph.variable import apply
-from netfmt.graph.dims import is_fixed
-from netfmt.graph.dims import equal_size
-from netfmt.graph.dims import always_at_least, maximum
-from netfmt.graph.shapes.checks import from_start, replaced, broadcast
-from netfmt.graph.build.constants import full
-from netfmt.graph.variable import producer
-from netfmt.graph.dtypes import FLOAT32
-from numpy.typing import DTypeLike
 import itertools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from netfmt import functions as F
-from netfmt.errors import ShapeError
-from netfmt.graph.dims import BATCH, Dim, Shape, Symbolic, require_fixed, follows_batch, size_of
-from netfmt.graph.build.constants import known_number, positions, precomputed
-from netfmt.graph.variable import Variable
+from netfmt.graph.build.constants import full, known_number, positions, precomputed
+from netfmt.graph.dims import (
+    Dim,
+    Shape,
+    always_at_least,
+    equal_size,
+    is_fixed,
+    maximum,
+    require_fixed,
+    size_of,
+)
+from netfmt.graph.dtypes import FLOAT32
+from netfmt.graph.shapes.checks import broadcast, from_start, replaced
+from netfmt.graph.variable import Variable, apply, producer
 
 
 def reshape(x: Variable, shape: Sequence[Dim]) -> Variable:

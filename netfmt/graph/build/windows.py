@@ -18,7 +18,6 @@ from netfmt.graph.operators import Window
 from netfmt.graph.variable import Variable, apply
 
 
-
 def convolution(
     x: Variable, weight: Variable, bias: Variable | None, windows: Sequence[Window], group: int = 1
 ) -> Variable:

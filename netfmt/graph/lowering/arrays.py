@@ -3,8 +3,8 @@
 import numpy as np
 
 from netfmt import functions as F
-from netfmt.graph.build.arithmetic import where
-from netfmt.graph.build.constants import check_table_size, constant, size_as_value
+from netfmt.graph.build.arithmetic import clip, minimum, where
+from netfmt.graph.build.constants import check_table_size, constant, positions, size_as_value
 from netfmt.graph.build.layout import expand, placed, positions_along
 from netfmt.graph.dims import is_fixed, require_fixed
 from netfmt.graph.lowering.registry import Sizes, decomposes
@@ -71,7 +71,10 @@ def bool_fill(x: Variable, mask: Variable, *, value: float) -> Variable:
 @decomposes("Shift")
 def shift(x: Variable, *, shifts: Sizes, border_mode: str) -> Variable:
     for axis, distance in zip(reversed(range(x.ndim)), reversed(shifts)):
-        if distance:
+        if distance and border_mode == "nearest" and not isinstance(x.shape[axis], int):
+            source = clip(positions(x.shape[axis]) - distance, low=0)
+            x = F.gather(x, minimum(source, size_as_value(x.shape[axis] - 1)), axis)
+        elif distance:
             size = int(x.shape[axis])
             check_table_size(size)
             source = np.arange(size) - distance

@@ -108,7 +108,7 @@ def adaptive_separable_convolution(x: Variable, vertical: Variable, horizontal: 
 def patch_correlation(
     a: Variable, b: Variable, *, patch: Sizes, shift: Sizes, patch_step: Sizes, shift_step: Sizes, padding: Sizes
 ) -> Variable:
-    height, width = require_fixed(a.shape[1:3])
+    height, width = a.shape[1:3]
     b = F.pad(b, (shift[0], shift[0], shift[1], shift[1], 0, 0))
     tops, lefts = (range(0, 2 * reach + 1, step) for reach, step in zip(shift, shift_step))
     products = [F.sum(a * b[:, y : y + height, x : x + width], 3) for y, x in itertools.product(tops, lefts)]

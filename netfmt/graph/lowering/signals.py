@@ -85,7 +85,7 @@ def stft(
 ) -> list[Variable]:
     window, margin = _window(window_type, window_size, fft_size), fft_size // 2 * center
     if as_istft_backward:
-        x /= _overlap(window, stride, int(x.shape[1]) + 2 * margin, margin)
+        x /= _overlap(window, stride, x.shape[1] + 2 * margin, margin)
     frames = (F.pad(x, (margin, margin), pad_mode) if margin else x)[:, None]
     return [F.convolution(frames, kernel, stride=(stride,)) for kernel in _kernels(window, as_istft_backward)]
 

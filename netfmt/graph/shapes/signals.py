@@ -24,8 +24,9 @@ def interpolate(
 
 def _scaled(size: Dim, scale: float) -> Dim:
     require(0 < scale < 2**31, f"cannot scale by {scale}")
-    if isinstance(size, Symbolic) and scale.is_integer():
-        return size * int(scale)
+    numerator, denominator = scale.as_integer_ratio()
+    if isinstance(size, Symbolic) and denominator <= 64:  # a product that float32 holds exactly
+        return size * numerator // denominator
     return math.floor(np.float32(int(size)) * np.float32(scale))
 
 
@@ -83,7 +84,7 @@ def _frequencies(window_size: int, stride: int, fft_size: int) -> int:
     return fft_size // 2 + 1
 
 
-def _invertible(frames: int, window_size: int, stride: int, fft_size: int, center: bool, **rest: Any) -> None:
+def _invertible(frames: Dim, window_size: int, stride: int, fft_size: int, center: bool, **rest: Any) -> None:
     """The inverse divides by the sum of the shifted windows, so some window must reach each sample."""
     require(rest["pad_mode"] == "constant", 'pad_mode must be "constant"')
     lead = (fft_size - window_size) // 2
@@ -109,7 +110,7 @@ def istft(y_r: Shape, y_i: Shape, *, window_size: int, stride: int, fft_size: in
     expect((batch, _frequencies(window_size, stride, fft_size), frames), y_r=y_r, y_i=y_i)
     require(fft_size % stride == 0, "stride must divide fft_size")
     if not rest.get("as_stft_backward"):
-        _invertible(int(frames), window_size, stride, fft_size, center, **rest)
+        _invertible(frames, window_size, stride, fft_size, center, **rest)
     return batch, stride * frames + (fft_size - stride - fft_size // 2 * 2 * center)
 
 

@@ -81,11 +81,20 @@ _add_position("ArgMax", "argmax")
 _add_position("ArgMin", "argmin")
 
 
-@exports("TopK", limit="equal values may come in another order")
+@exports("TopK")
 def top_k(op: SymbolWriter, x: Value, *, k: Dim, axis: int, descending: bool) -> list[Value]:
-    count = 0 if k == x.shape[axis] else int(k)
-    order = {"axis": axis, "k": count, "is_ascend": not descending}
-    return op.several("topk", [x], [op.result] * 2, ret_typ="both", **order)
+    """MXNet lists equal values in any order. So its indices are sorted again, within each run of equal values."""
+    order = {"axis": axis, "is_ascend": not descending}
+    values = op.topk(x, k=0 if k == x.shape[axis] else int(k), ret_typ="value", **order, gives=op.result)
+    if k == 1:
+        return [values, op("argmax" if descending else "argmin", x, axis=axis, keepdims=True, gives=op.result)]
+    if not isinstance(size := x.shape[axis], int):
+        raise UnsupportedError("equal values need an axis of a fixed size")
+    ranked, indices = op.several("topk", [x], [x.shape] * 2, k=0, ret_typ="both", dtype="float64", **order)
+    before = op.Concat(ranked.cut(axis, 0, 1), ranked.cut(axis, 0, size - 1), dim=axis, num_args=2, gives=x.shape)
+    runs = op("cumsum", op.Cast(op.broadcast_not_equal(ranked, before), dtype="float64"), axis=axis)
+    keys = op.topk(runs * size + indices, k=int(k), ret_typ="value", axis=axis, is_ascend=True, gives=op.result)
+    return [values, op.Cast(op("_mod_scalar", keys, scalar=size), dtype="float32")]
 
 
 @exports("BatchMatmul")

@@ -1,0 +1,1 @@
+"""What people feed a model: arrays, images, and the dataset files of Neural Network Console."""
