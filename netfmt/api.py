@@ -16,7 +16,7 @@ from netfmt.formats.registry import FOREIGN_GRAPHS, SUFFIXES, suffix_named, suff
 from netfmt.formats.validation import as_count, as_selection, wrong
 from netfmt.io.locations import Location, Url, as_location
 from netfmt.io.staging import publish, staging
-from netfmt.message.selection import Selection
+from netfmt.message.selection import Selection, note_image_scale
 from netfmt.model.model import Model, checked_metadata
 from netfmt.model.outline import Outline
 from netfmt.model.tensors import Tensors
@@ -151,7 +151,9 @@ def _write(destination: Path | IO[bytes], suffix: str, model: Model, options: Wr
         from netfmt.message.trace import trace
 
         model.metadata = checked_metadata(model)
-        written = spoke.write_program(destination, suffix, trace(model, selection), options)
+        program = trace(model, selection)
+        note_image_scale(program, model, selection, in_metadata=SUFFIXES[suffix].stores_metadata)
+        written = spoke.write_program(destination, suffix, program, options)
         warn_of_losses(model, suffix, IN_A_PROGRAM)
         return written
     if selection != Selection():

@@ -1,7 +1,7 @@
 """A loaded network as Variables, to build on."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, KeysView, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -103,17 +103,22 @@ def freeze(model: Model, *patterns: str) -> list[str]:
     """
     if not isinstance(model, Model):
         raise wrong("the model", "a Model, as netfmt.load returns", model)
-    names: dict[str, None] = {}
-    for pattern in as_names("the patterns", patterns):
-        scope = pattern.rstrip("/") + "/"
-        found = [x for x in model.parameters if x == pattern or x.startswith(scope) or fnmatchcase(x, pattern)]
-        if not found:
-            raise unknown_name("weight that matches", pattern, model.parameters)
-        names |= dict.fromkeys(found)
-    freeze_weights(model, names.keys())
+    names = matching_weights(as_names("the patterns", patterns), model.parameters)
+    freeze_weights(model, names)
     for name, variable in _WEIGHTS.get(model, {}).items():
         variable.need_grad &= name not in names
     return list(names)
+
+
+def matching_weights(patterns: Iterable[str], weights: Collection[str]) -> KeysView[str]:
+    names: dict[str, None] = {}
+    for pattern in patterns:
+        scope = pattern.rstrip("/") + "/"
+        found = [x for x in weights if x == pattern or x.startswith(scope) or fnmatchcase(x, pattern)]
+        if not found:
+            raise unknown_name("weight that matches", pattern, weights)
+        names |= dict.fromkeys(found)
+    return names.keys()
 
 
 def _weight(model: Model, name: str) -> Variable:

@@ -7,10 +7,9 @@ source, and then nothing is written.
 """
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from netfmt.cli import board, flags, terminal
-from netfmt.cli.flags import read_inputs
+from netfmt.cli import board, flags, folder, inputs, terminal
 from netfmt.errors import MismatchError, UsageError, listed
 from netfmt.io.locations import located
 from netfmt.model.text import counted
@@ -25,13 +24,11 @@ netfmt convert net.nntxt w.safetensors out.nnp --strip-prefix module.
 netfmt convert models/ exported/ --to onnx
 """
 
-MISMATCH = 1
-FAILURE = 2
 # Flags that `convert` takes under the same name.
 _PASSED_ON = (
     *("executor", "network", "batch_size", "inputs", "outputs", "init", "opset"),
     *("rename", "strip_prefix", "dtype", "deploy", "metadata", "check", "reference", "dry_run"),
-    *("optimize", "tolerance", "api_level", "quantize", "keep_float", "nnb_settings"),
+    *("optimize", "tolerance", "api_level", "quantize", "keep_float", "nnb_settings", "freeze"),
 )
 
 
@@ -58,15 +55,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--dtype", choices=("float16", "float32"), help="cast the floating-point weights")
     add("--deploy", action="store_true", help="drop training networks, set-up and solver state")
     add("--metadata", action=flags.Pairs, metavar="KEY=VALUE", help="attach a string (repeatable)")
+    add("--freeze", action="append", default=[], metavar="GLOB", help="stop these weights from being trained")
     add("--optimize", action="store_true", help="fold constants and BatchNorm, and drop layers that do nothing")
     add = parser.add_argument_group("for .nnb").add_argument
     add("--api-level", type=flags.count, metavar="N", help="the highest API level that the board's runtime has")
     add("--quantize", choices=("fixed16", "fixed8"), help="compute in fixed point")
-    add("--calibration", action="append", default=[], metavar="NAME=FILE.npy", help="samples for --quantize")
+    add("--calibration", action="append", default=[], metavar="NAME=FILE", help="samples for --quantize")
     add("--keep-float", type=flags.names, action="extend", default=[], metavar="A,B", help="layers to leave in float")
     add("--nnb-settings", metavar="FILE.yaml", help="the settings file of nnabla's converter")
     add = parser.add_argument_group("the check").add_argument
     flags.add_inputs(add)
+    inputs.add_image_flags(add)
     add(
         "--reference",
         action="append",
@@ -76,24 +75,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--tolerance", type=float, metavar="X", help="the error to allow, as a share of the values (default: 1e-3)")
     add("--no-check", dest="check", action="store_false", help="skip the check")
-    add = parser.add_argument_group("folders").add_argument
-    add("--to", metavar="FORMAT", help="onnx, nnp, mxnet, torch, nnb or any other ending")
-    add("--jobs", type=flags.count, metavar="N", help="models to convert at once (default: one for each processor)")
+    folder.configure(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
     from netfmt.formats.registry import SUFFIXES
 
     options = {name: getattr(arguments, name) for name in _PASSED_ON} | flags.reading(arguments)
-    options |= {"sample": read_inputs(arguments.arrays), "calibration": read_inputs(arguments.calibration)}
     # With a file as its target, a folder is one model.
     names_file = located(arguments.target).name.lower().endswith(tuple(SUFFIXES))
-    if len(arguments.files) == 1 and (arguments.to or not names_file) and located(arguments.files[0]).is_dir():
-        return _convert_folder(arguments, options)
-    if arguments.jobs is not None:
-        raise UsageError("--jobs is for a folder")
-    if arguments.to:
-        raise UsageError("--to is for a folder. A file's format is told by the end of its name")
+    is_fleet = len(arguments.files) == 1 and (arguments.to or not names_file) and located(arguments.files[0]).is_dir()
+    for keyword, specifications in (("sample", arguments.arrays), ("calibration", arguments.calibration)):
+        options[keyword] = inputs.read(specifications, arguments, None if is_fleet else arguments.files)
+    if is_fleet:
+        return folder.execute(arguments, options)
+    folder.refuse_flags(arguments)
     from netfmt.conversion import convert
 
     try:
@@ -101,18 +97,15 @@ def execute(arguments: argparse.Namespace) -> int:
             conversion = convert(arguments.files, arguments.target, progress=report, **options)
     except MismatchError as error:
         terminal.complain("error", error)
-        return MISMATCH
+        return folder.MISMATCH
     if arguments.json:
         terminal.print_json({**vars(conversion), "unsupported": [node._asdict() for node in conversion.unsupported]})
     else:
         _show(conversion, arguments)
     if conversion.unsupported:
-        raise UsageError(f"{_blocked(conversion)}. --outputs and --inputs convert a part of the network")
+        nodes = counted(len(conversion.unsupported), "node")
+        raise UsageError(f"{nodes} cannot be converted. --outputs and --inputs convert a part of the network")
     return 0
-
-
-def _blocked(conversion: "Conversion") -> str:
-    return f"{counted(len(conversion.unsupported), 'node')} cannot be converted"
 
 
 def _show(conversion: "Conversion", arguments: argparse.Namespace) -> None:
@@ -130,38 +123,9 @@ def _show(conversion: "Conversion", arguments: argparse.Namespace) -> None:
     terminal.say(f"wrote {' and '.join(map(str, conversion.files))}{renamed}")
     # One line however long, so that a log can be searched for it.
     terminal.write(terminal.escaped(conversion.check.summary if conversion.check else "not checked") + "\n")
+    if conversion.image_scale == "1/255":
+        terminal.say("Divide images by 255 before you feed them, as Console and nnabla_cli do for this model")
+    elif conversion.image_scale:
+        terminal.say("Feed images from 0 to 255, as Console and nnabla_cli do for this model")
     if conversion.board:
         board.show(conversion.board)
-
-
-def _convert_folder(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
-    from netfmt.conversion import convert_folder
-
-    if not arguments.to:
-        raise UsageError(f"{located(arguments.files[0])} is a folder, so name the format to write, as in --to onnx")
-    with terminal.progress("Converting") as report:
-        outcomes = convert_folder(
-            arguments.files[0], arguments.target, arguments.to, jobs=arguments.jobs, progress=report, **options
-        )
-    for outcome in outcomes:
-        if outcome.conversion and outcome.conversion.unsupported:
-            kinds = listed(dict.fromkeys(node.type for node in outcome.conversion.unsupported))
-            outcome.error = f"{outcome.source}: {_blocked(outcome.conversion)}: {kinds}"
-    failed = [outcome for outcome in outcomes if outcome.error]
-    if arguments.json:
-        terminal.print_json(outcomes)
-    else:
-        for outcome in outcomes:
-            for warning in outcome.warnings:
-                terminal.complain("warning", f"{outcome.source}: {warning}")
-            if outcome.error:
-                named = str(outcome.source) in outcome.error
-                terminal.say(outcome.error if named else f"{outcome.source}: {outcome.error}", "red", label="failed  ")
-            else:
-                check = outcome.conversion and outcome.conversion.check
-                terminal.say(
-                    f"{outcome.source}: {check.summary}" if check else outcome.source, "green", label="ok      "
-                )
-        verb = "can be converted" if arguments.dry_run else "converted"
-        terminal.say(f"{len(outcomes) - len(failed)} of {counted(len(outcomes), 'model')} {verb}, {len(failed)} failed")
-    return 0 if not failed else MISMATCH if all(outcome.mismatch for outcome in failed) else FAILURE

@@ -1,13 +1,9 @@
 """Arguments that several commands share."""
 
 import argparse
-import os
 import re
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
-
-from netfmt.errors import FormatError, UsageError, listed
-from netfmt.io.locations import Location, Url, located
+from collections.abc import Callable
+from typing import Any
 
 
 def add_files(parser: argparse.ArgumentParser) -> None:
@@ -61,9 +57,9 @@ def add_selection(add: Callable[..., Any]) -> None:
 
 
 def add_inputs(add: Callable[..., Any]) -> None:
-    """Gives `arrays`, for `read_inputs`."""
-    text = "an input, or an .npz of inputs by name (repeatable)"
-    add("-i", "--input", dest="arrays", action="append", default=[], metavar="NAME=FILE.npy", help=text)
+    """Gives `arrays`, for `inputs.read`."""
+    text = "an input: a .npy, an image or a folder of images. Or an .npz of inputs by name (repeatable)"
+    add("-i", "--input", dest="arrays", action="append", default=[], metavar="NAME=FILE", help=text)
 
 
 def reading(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -122,47 +118,3 @@ def _named_shape(text: str) -> tuple[str, tuple[int | str, ...]]:
             f'expected a name and sizes, such as data=1,3,224,224 or data=-1,3,height,16*columns, not "{text}"'
         )
     return name, tuple(-1 if dim == "B" else int(dim) if dim.lstrip("-").isdigit() else dim for dim in dims)
-
-
-if TYPE_CHECKING:
-    from netfmt.model.tensors import Array
-
-
-def read_inputs(specifications: Sequence[str]) -> "dict[str, Array]":
-    arrays: dict[str, Array] = {}
-    for specification in specifications:
-        found = _arrays_in(*_name_and_location(specification))
-        if repeated := found.keys() & arrays.keys():
-            raise UsageError(f"the input {listed(repeated)} is given twice")
-        arrays |= found
-    return arrays
-
-
-def _name_and_location(specification: str) -> tuple[str, Location]:
-    """Either may hold an equals sign, so the split is the first that names a file or a URL."""
-    splits = [(specification[: sign.start()], specification[sign.end() :]) for sign in re.finditer("=", specification)]
-    if isinstance(whole := located(specification), Url):
-        return "", whole
-    places = [(name, located(text)) for name, text in [*splits, ("", specification)]]
-    return next(((name, place) for name, place in places if isinstance(place, Url) or os.path.exists(place)), places[0])
-
-
-def _arrays_in(name: str, path: Location) -> "dict[str, Array]":
-    import zipfile
-
-    import numpy as np
-
-    from netfmt.io.files import Source
-
-    try:
-        stored = np.load(Source.open(path).stream(), allow_pickle=False)
-        found = {name: stored} if isinstance(stored, np.ndarray) else dict(stored)
-    except (ValueError, EOFError, zipfile.BadZipFile):
-        raise FormatError(f"{path}: is not a whole .npy or .npz file of numbers. numpy.save writes one") from None
-    if "" in found:
-        raise UsageError(f"say which input {path} is, as in -i NAME={path}")
-    if not name:
-        return found
-    if name not in found and len(found) != 1:
-        raise UsageError(f'{path}: has no array "{name}"')
-    return {name: found.get(name, next(iter(found.values())))}

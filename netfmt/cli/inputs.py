@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from netfmt.cli import flags
+from netfmt.errors import UsageError
 
 if TYPE_CHECKING:
     from netfmt.data.inputs import Intake
@@ -27,8 +28,17 @@ def intake(arguments: argparse.Namespace, files: Sequence[str]) -> "Intake":
     return intake_of(reading, selection, resize=arguments.resize, normalize=arguments.normalize)
 
 
-def read(specifications: Sequence[str], arguments: argparse.Namespace, files: Sequence[str]) -> "dict[str, Array]":
-    """The arrays for the model in `files`. A folder of images is one batch."""
+def read(
+    specifications: Sequence[str], arguments: argparse.Namespace, files: Sequence[str] | None
+) -> "dict[str, Array]":
+    """The arrays for the model in `files`, or with None for every model of a folder. Many images are one batch."""
     from netfmt.data.inputs import read_inputs
 
-    return read_inputs(specifications, lambda: intake(arguments, files))
+    def intake_of_model() -> "Intake":
+        if files is None:
+            raise UsageError(
+                "how an image is read depends on the model, so a folder of models takes .npy and .npz alone"
+            )
+        return intake(arguments, files)
+
+    return read_inputs(specifications, intake_of_model)

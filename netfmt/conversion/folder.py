@@ -131,7 +131,7 @@ def convert_folder(
             progress(len(outcomes), len(targets))
 
     def tasks() -> Iterator[_Task]:
-        context = timeout, os.getcwd(), on_command_line.get(), uuid.uuid4().hex
+        working_folder, is_command, run = os.getcwd(), on_command_line.get(), uuid.uuid4().hex
         for name, versions in _versions_of_sources(files, targets):
             own = keywords | tables.of(name) | ({"dry_run": True} if is_survey else {})
             places = folder / name, destination / targets[name]
@@ -139,7 +139,7 @@ def convert_folder(
             if report and resume and (earlier := report.finished(name, fingerprint, *places)):
                 record(name, earlier)
             else:
-                yield _Task(name, *places, own, fingerprint, *context)
+                yield _Task(name, *places, own, fingerprint, timeout, working_folder, is_command, run)
 
     try:
         with contextlib.closing(_results(tasks(), pool, jobs)) as results:

@@ -44,7 +44,12 @@ class _Process:
     def call(self, function: Callable[..., T], arguments: tuple[Any, ...], timeout: float | None) -> T:
         assert self._child.stdin and self._child.stdout
         request, expired = pickle.dumps((function, arguments)), threading.Event()
-        timer = threading.Timer(timeout or 0, lambda: (expired.set(), self.stop()))
+
+        def expire() -> None:
+            expired.set()
+            self.stop()
+
+        timer = threading.Timer(timeout or 0, expire)
         try:
             self._is_started = self._is_started or pickle.load(self._child.stdout)  # starting does not count as work
             if timeout:

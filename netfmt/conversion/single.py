@@ -47,8 +47,10 @@ from netfmt.io.locations import Location, as_location
 from netfmt.io.staging import publish, staging
 from netfmt.message import editing
 from netfmt.message.dropped_constants import dropped_constants
-from netfmt.message.selection import Selection
+from netfmt.message.selection import Selection, note_image_scale
 from netfmt.model.model import Model
+from netfmt.network import freeze as freeze_weights
+from netfmt.network import matching_weights
 
 
 @dataclass
@@ -63,6 +65,7 @@ class Conversion:
         inputs: those of the result as it was written, in its own order.
         outputs: likewise.
         board: for an .nnb file, what a board needs for it, and what quantizing lost.
+        image_scale: where an nnabla model that takes images leaves nnabla, what Console multiplies them by.
     """
 
     files: list[Location] = field(default_factory=list)
@@ -72,6 +75,7 @@ class Conversion:
     inputs: list[Port] = field(default_factory=list)
     outputs: list[Port] = field(default_factory=list)
     board: BoardReport | None = None
+    image_scale: str | None = None
 
 
 def convert(
@@ -107,6 +111,7 @@ def convert(
     calibration: Mapping[str, ArrayLike] | None = None,
     keep_float: Sequence[str] = (),
     nnb_settings: PathLike | None = None,
+    freeze: Sequence[str] = (),
 ) -> Conversion:
     """Convert `source` to the format that `target` names. The target appears only if the check passes.
 
@@ -134,6 +139,7 @@ def convert(
         calibration: samples of each input, from which `quantize` chooses its fraction bits.
         keep_float: layers that `quantize` leaves in float.
         nnb_settings: a settings file of nnabla's converter.
+        freeze: names, scopes or globs of the weights to stop from being trained.
     """
     target = as_location("the target", target)
     suffix = suffix_of(str(target))
@@ -143,7 +149,7 @@ def convert(
     if not isinstance(strip_prefix, str):
         raise wrong("strip_prefix", "a string", strip_prefix)
     renaming = Renaming(as_strings("rename", rename), strip_prefix)
-    changes = _Changes(renaming, as_strings("metadata", metadata), deploy)
+    changes = _Changes(renaming, as_strings("metadata", metadata), deploy, as_names("freeze", freeze))
     sample, tolerance = as_arrays("sample", sample), as_tolerance(tolerance)
     if not check and (sample or reference or tolerance is not None):
         raise UsageError(f"inputs, a reference and a tolerance are for the check, so they cannot go with {_no_check()}")
@@ -196,6 +202,10 @@ def convert(
         report(1, 3)
         set_up = _training_set_up(origin, renaming.names) if to.keeps_training else origin.model
         options = replace(options, selection=origin.selection, source=set_up, source_format=reading.format.name)
+        if origin.model is not None and origin.program is not None and to.is_foreign:
+            result.image_scale = note_image_scale(
+                origin.program, origin.model, origin.selection, in_metadata=to.stores_metadata
+            )
         writer = Writer(suffix, options, dtype, optimize)
         with staging(target, dry_run=dry_run) as path:
             written = _write(writer, path, origin)
@@ -226,10 +236,13 @@ class _Changes:
     renaming: Renaming
     metadata: dict[str, str]
     deploy: bool
+    frozen: Sequence[str]
 
     def made_to(self, model: Model) -> Model:
         model = self.renaming.of_model(model)
         model.metadata |= self.metadata
+        if self.frozen:
+            freeze_weights(model, *self.frozen)
         return editing.deployed(model) if self.deploy else model
 
 
@@ -266,6 +279,10 @@ def _program_to_write(reading: Reading, selection: Selection, to: Format, change
     assert origin.program is not None
     program = changes.renaming.of_program(origin.program)
     program.metadata |= changes.metadata
+    if model is None and changes.frozen:
+        weights = {weight.name: weight for weight in program.parameters}
+        for name in matching_weights(changes.frozen, weights):
+            weights[name].need_grad = False
     constants = {} if model is None else dropped_constants(model)
     if lost := [f'"{name}" ({constants[name]})' for name in program.inputs if name in constants]:
         warn(

@@ -23,7 +23,9 @@ def read_image(file: Location, shape: SampleShape | None, *, normalize: bool, re
     """With `normalize`, values run from 0 to 1, at 8 bits and at 16. The result has the axes of any `shape`."""
     pixels = _decode(file)
     largest = 65535 if pixels.dtype.itemsize == 2 else 255
-    is_channel_last = shape is not None and len(shape) == 3 and shape[0] not in _MODES and shape[2] in _MODES
+    is_channel_last = shape is not None and len(shape) == 3 and shape[2] in _MODES
+    if shape is not None and is_channel_last and shape[0] in _MODES:  # either end could be the channels
+        is_channel_last = tuple(shape) == pixels.shape != (pixels.shape[2], *pixels.shape[:2])
     wanted = (
         None if shape is None else (shape[2], *shape[:2]) if is_channel_last else (1,) * (3 - len(shape)) + tuple(shape)
     )

@@ -55,6 +55,7 @@ class Format:
         keeps_training: whether a network that is written to it keeps its training behaviour.
         stores_float16: whether its networks can have float16 weights.
         has_separate_state: whether an optimizer's state is a file of its own, which `training_set_up` reads.
+        stores_metadata: whether its networks can have strings attached.
     """
 
     name: str
@@ -68,6 +69,7 @@ class Format:
     keeps_training: bool = False
     stores_float16: bool = True
     has_separate_state: bool = False
+    stores_metadata: bool = True
 
     @property
     def spoke(self) -> Spoke:
@@ -93,6 +95,7 @@ MXNET = Format(
     framework="mxnet",
     has_separate_state=True,
     stores_float16=False,
+    stores_metadata=False,
 )
 WEIGHTS = Format("weights", "named arrays", weights_endings=(".safetensors", ".npz"))
 ONNX = Format("onnx", "ONNX", (".onnx",), is_foreign=True, options=("opset",))
@@ -104,6 +107,7 @@ NNB = Format(
     is_foreign=True,
     options=("api_level", "quantize", "calibration", "keep_float", "nnb_settings"),
     stores_float16=False,
+    stores_metadata=False,
 )
 
 # In the order in which they are asked to recognise a file: those with no signature come last.

@@ -121,7 +121,8 @@ _open_in_scratch: dict[Path, list["weakref.ref[_DiskHandle]"]] = {}
 @contextlib.contextmanager
 def scratch_folder(inside: Path | None = None) -> Iterator[Path]:
     """A hidden temporary folder. Sources on its files are closed with it, since Windows cannot delete an open file."""
-    with tempfile.TemporaryDirectory(prefix=".netfmt-", dir=inside) as name:
+    # The process is in the name, so that whoever sees it die can clean up.
+    with tempfile.TemporaryDirectory(prefix=f".netfmt-{os.getpid()}-", dir=inside) as name:
         handles = _open_in_scratch[Path(name)] = []
         try:
             yield Path(name)

@@ -1,10 +1,11 @@
 """Which part of a model to convert or run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from netfmt.errors import GraphError, UsageError, listed, unknown_name, warn
+from netfmt.errors import GraphError, UsageError, collecting_warnings, listed, unknown_name, warn
 from netfmt.graph.dims import Shape
+from netfmt.graph.program import Program
 from netfmt.model.model import Model
 from netfmt.schema import messages as pb
 
@@ -70,6 +71,19 @@ def divides_images(model: Model, executor: "pb.Executor") -> bool:
     return not executor.no_image_normalization and model.metadata.get(IMAGE_SCALE_KEY) != "1"
 
 
-def is_image(shape: Sequence[object] | None) -> bool:
-    """Whether an input looks like a batch of grey or colour images."""
-    return shape is not None and len(shape) == 4 and shape[1] in (1, 3, 4) and 1 not in shape[2:]
+def image_scale(model: Model, executor: "pb.Executor", shapes: Iterable[Sequence[object] | None]) -> str | None:
+    """The value for IMAGE_SCALE_KEY, if one of these input shapes looks like a batch of grey or colour images."""
+    if any(shape and len(shape) == 4 and shape[1] in (1, 3, 4) and 1 not in shape[2:] for shape in shapes):
+        return "1/255" if divides_images(model, executor) else "1"
+    return None
+
+
+def note_image_scale(program: Program, model: Model, selection: Selection, *, in_metadata: bool) -> str | None:
+    """Nothing else tells another format that Console scales the images before they reach `program`."""
+    with collecting_warnings():
+        _, executor = chosen(model.proto, selection)
+    fed = {entry.variable_name for entry in executor.data_variable}
+    scale = image_scale(model, executor, (x.shape for name, x in program.inputs.items() if name in fed))
+    if scale and in_metadata:
+        program.metadata.setdefault(IMAGE_SCALE_KEY, scale)
+    return scale

@@ -11,7 +11,7 @@ from netfmt.errors import unknown_name
 from netfmt.formats.layer_names import title_of
 from netfmt.formats.reading import InputShapes, Plugins
 from netfmt.formats.validation import wrong
-from netfmt.message.selection import divides_images, is_image
+from netfmt.message.selection import image_scale
 from netfmt.model.outline import GraphOutline, OutlineShape
 from netfmt.model.tensors import array_of, stored_form
 from netfmt.report import configs
@@ -200,13 +200,13 @@ def _tensors(subject: Subject, weights: bool | str, progress: Progress) -> list[
 def _executor(subject: Subject, executor: "pb.Executor") -> dict[str, Any]:
     nothing = GraphOutline("", [], [], [])
     graph = next((graph for graph in subject.outline.graphs if graph.name == executor.network_name), nothing)
-    takes_images = any(is_image(graph.shapes.get(entry.variable_name)) for entry in executor.data_variable)
+    shapes = (graph.shapes.get(entry.variable_name) for entry in executor.data_variable)
     return {
         "name": executor.name,
         "network_name": executor.network_name,
         "inputs": _values(graph, (entry.variable_name for entry in executor.data_variable)),
         "outputs": _values(graph, (entry.variable_name for entry in executor.output_variable)),
-        "image_scale": ("1/255" if divides_images(subject.model, executor) else "1") if takes_images else None,
+        "image_scale": image_scale(subject.model, executor, shapes),
         **configs.plain(executor),
     }
 

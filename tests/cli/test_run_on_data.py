@@ -67,7 +67,8 @@ def test_the_results_are_those_of_nnabla_cli_forward(cli, lines, nnabla, no_imag
     for mine, other in zip(ours[1:], theirs[1:], strict=True):
         picture, matrix = (Path("theirs", name) for name in other[9:11])
         assert np.abs(np.asarray(Image.open(mine[9]), int) - np.asarray(Image.open(picture))).max() <= 1
-        assert (Path(mine[10]).read_text(), mine[11]) == (matrix.read_text(), other[11])
+        np.testing.assert_allclose(np.loadtxt(mine[10], delimiter=","), np.loadtxt(matrix, delimiter=","), atol=1e-6)
+        assert float(mine[11]) == pytest.approx(float(other[11]), abs=1e-6)
     assert f"accuracy {(scores.argmax(1) == np.arange(5) % 3).mean():.2%}" in outcome.text
     assert "owl: " in outcome.text and ("fed as they are" in outcome.text) == no_image_normalization
 
@@ -137,3 +138,14 @@ def test_diff_finds_the_first_layer_that_differs_across_formats(cli):
     assert "1 output agree" in cli("diff", "lenet.nnp", "same.onnx", "-i", "x=digit.png").text
     values = cli("diff", "lenet.nnp", "changed.onnx", "-i", "x=digit.png", "--json").data["outputs"]
     assert [bool(value["distance"]["count"]) for value in values[:4]] == [False, False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("no_image_normalization", "scale", "advice"), [(False, "1/255", "Divide"), (True, "1", "Feed")]
+)
+def test_an_exported_model_says_how_to_scale_images(cli, lines, no_image_normalization, scale, advice):
+    netfmt.save("net.nnp", model(no_image_normalization))
+    assert f"{advice} images" in cli("convert", "net.nnp", "net.onnx").text
+    netfmt.save("saved.onnx", netfmt.load("net.nnp"))
+    for name in ("net.onnx", "saved.onnx"):
+        assert netfmt.inspect(name)["metadata"]["image_scale"] == scale

@@ -72,8 +72,8 @@ def bool_fill(x: Variable, mask: Variable, *, value: float) -> Variable:
 def shift(x: Variable, *, shifts: Sizes, border_mode: str) -> Variable:
     for axis, distance in zip(reversed(range(x.ndim)), reversed(shifts)):
         if distance and border_mode == "nearest" and not isinstance(x.shape[axis], int):
-            source = clip(positions(x.shape[axis]) - distance, low=0)
-            x = F.gather(x, minimum(source, size_as_value(x.shape[axis] - 1)), axis)
+            shifted = clip(positions(x.shape[axis]) - distance, low=0)
+            x = F.gather(x, minimum(shifted, size_as_value(x.shape[axis] - 1)), axis)
         elif distance:
             size = int(x.shape[axis])
             check_table_size(size)
