@@ -37,7 +37,7 @@ class FolderConversion:
     """The outcome for one model of a folder: its `conversion`, or else its `error`.
 
     Attributes:
-        skipped: an earlier run converted it, and nothing has changed since. The rest is what that run found.
+        skipped: an earlier run converted it, and nothing has changed since. The rest, bar `board`, is from that run.
         cause: the kind of failure, such as "unsupported operators" or "timed out".
         blockers: its unsupported operators, with those that block the most models first.
     """
@@ -111,6 +111,7 @@ class Report:
                 renamed=entry["renamed"],
                 inputs=[Port(port["name"], tuple(port["shape"]), port["dtype"]) for port in entry["inputs"]],
                 outputs=[Port(port["name"], tuple(port["shape"]), port["dtype"]) for port in entry["outputs"]],
+                image_scale=entry["image_scale"],
             )
             return FolderConversion(source, conversion, warnings=list(entry["warnings"]), skipped=True)
         except (KeyError, TypeError, ValueError):  # it failed, or its entry was edited
@@ -129,6 +130,7 @@ class Report:
                 "renamed": conversion.renamed,
                 "inputs": list(map(dataclasses.asdict, conversion.inputs)),
                 "outputs": list(map(dataclasses.asdict, conversion.outputs)),
+                "image_scale": conversion.image_scale,
             }
         self._entries[name], self._is_stale = entry, True
 
