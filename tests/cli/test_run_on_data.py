@@ -148,4 +148,4 @@ def test_an_exported_model_says_how_to_scale_images(cli, lines, no_image_normali
     assert f"{advice} images" in cli("convert", "net.nnp", "net.onnx").text
     netfmt.save("saved.onnx", netfmt.load("net.nnp"))
     for name in ("net.onnx", "saved.onnx"):
-        assert netfmt.report.inspect(name)["metadata"]["image_scale"] == scale
+        assert netfmt.report.inspect(name).metadata["image_scale"] == scale
