@@ -15,9 +15,10 @@ from netfmt.formats.nnb import c_header, faults, writing
 from netfmt.formats.nnb.encodings import FLOAT
 from netfmt.formats.nnb.file import Network, parse, serialize
 from netfmt.formats.nnb.lowering import Lowered, lowered_for_board
-from netfmt.formats.nnb.quantization import Encodings, Spread, choose_encodings
+from netfmt.formats.nnb.quantization import Encodings, choose_encodings
 from netfmt.formats.nnb.reading import program_of
 from netfmt.formats.nnb.settings import Settings
+from netfmt.formats.nnb.spread import Spread
 from netfmt.formats.options import WriteOptions
 from netfmt.formats.registry import suffix_of
 from netfmt.graph.build.layout import reshape

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from netfmt.errors import ShapeError, UsageError, collecting_warnings, listed, option, unknown_name
-from netfmt.formats.nnb.quantization import Spread
+from netfmt.formats.nnb.quantization import root_of
+from netfmt.formats.nnb.spread import Spread
 from netfmt.graph.dims import require_fixed
 from netfmt.graph.names import UniqueNames
 from netfmt.graph.program import Program
@@ -94,7 +95,8 @@ def spreads_of(program: Program, feeds: Sequence[Arrays]) -> dict[Variable, Spre
     names = UniqueNames([*program.inputs, *(x.name for x in (*program.parameters, *computed))])
     taps = {names.claim("tap"): y for y in computed}
     run = Runner(Program(program.inputs, taps)) if taps else None
-    spreads = {x: Spread() for x in (*program.inputs.values(), *computed)}
+    layer_inputs = {root_of(call.present_inputs[0]) for call in program.calls if call.type in ("Affine", "Convolution")}
+    spreads = {x: Spread(keeps_samples=x in layer_inputs) for x in (*program.inputs.values(), *computed)}
     chunk = max(_CHUNK_BYTES // sum(4 * int(x.size) for x in spreads), 1)
     for start in range(0, len(feeds), chunk):
         passes = [[*feed, *(run(feed) if run else ())] for feed in feeds[start : start + chunk]]

@@ -40,12 +40,16 @@ class Encoding(NamedTuple):
     def byte_count(self, size: int) -> int:
         return (size * BITS[self.type] + 7) // 8
 
+    def nearest(self, values: Array) -> Array:
+        """The nearest values that a fixed-point encoding has."""
+        return np.asarray(np.rint(np.clip(values, *self.bounds) / self.step) * self.step)
+
     def encode(self, values: Array) -> bytes:
         """Rounds to the nearest value, and saturates."""
         if self.type == SIGN:
             return np.packbits(values.ravel() > 0, bitorder="little").tobytes()
         if self.is_fixed:
-            values = np.rint(np.clip(values, *self.bounds) / self.step)
+            values = self.nearest(values) / self.step
         return np.asarray(values).astype(_DTYPES[self.type]).tobytes()
 
     def decode(self, data: bytes, size: int) -> Array:

@@ -12,7 +12,10 @@ from netfmt.formats.nnb.encodings import BITS, FIXED8, FIXED16, FLOAT32, MOST_FR
 from netfmt.formats.nnb.faults import MOST_FAST_PIXELS
 from netfmt.formats.nnb.function_ids import SELECTING
 from netfmt.formats.nnb.lowering import Lowered
+from netfmt.formats.nnb.rounding import rounded_weight
 from netfmt.formats.nnb.settings import Pin, Settings
+from netfmt.formats.nnb.spread import EVERYTHING, Interval, Spread
+from netfmt.graph.dims import require_fixed
 from netfmt.graph.variable import Call, Variable, producer, stored_tensor
 from netfmt.model.tensors import Array, array_of
 
@@ -31,86 +34,20 @@ _FOLLOWING = (
 _FLOAT_ONLY = ("Concatenate", "BatchMatmul")
 # The fraction bits of the input and the weight, with the integer bits of the sum. That leaves 2 of 31 spare.
 _SUM_BITS = 29
-# Exponents from 2 ** -40, far below any step, up to float32's largest.
-_LOWEST_EXPONENT, _OCTAVES = -40, 170
-
-Interval = tuple[float, float]
-_EVERYTHING = -math.inf, math.inf
-
-
-@dataclass
-class Spread:
-    """The values that a tensor takes: their bounds, and for each sign and power of two, their count and moments."""
-
-    low: float = 0.0
-    high: float = 0.0
-    moments: Array = field(default_factory=lambda: np.zeros((3, 2, _OCTAVES)))
-
-    @classmethod
-    def of(cls, values: Array) -> "Spread":
-        spread = cls()
-        spread.add(values)
-        return spread
-
-    def add(self, values: Array) -> None:
-        if not np.isfinite(values).all():
-            self.low, self.high = _EVERYTHING
-            return
-        self.low, self.high = float(values.min(initial=self.low)), float(values.max(initial=self.high))
-        values = values[values != 0]
-        sizes = np.abs(values, dtype=np.float64)
-        bins = (np.frexp(sizes)[1] - _LOWEST_EXPONENT).clip(0, _OCTAVES - 1) + _OCTAVES * (values > 0)
-        for power, weights in enumerate((None, sizes, sizes * sizes)):
-            self.moments[power] += np.bincount(bins, weights, 2 * _OCTAVES).reshape(2, _OCTAVES)
-
-    def reach(self, needed: Interval = _EVERYTHING) -> float:
-        """The largest magnitude that matters, if all beyond `needed` has the same effect as its bounds."""
-        return max(min(-self.low, -needed[0]), min(self.high, needed[1]), 0)
-
-    def noise(self, encoding: Encoding, needed: Interval = _EVERYTHING) -> float:
-        """The expected squared error from rounding and saturating, as a share of the squared values."""
-        limit = -encoding.bounds[0]
-        beyond = round(math.log2(limit)) + 1 - _LOWEST_EXPONENT
-        error = energy = 0.0
-        for side, bound in enumerate((-needed[0], needed[1])):
-            if bound > 0:
-                error += self.moments[0, side, :beyond].sum() * encoding.step**2 / 12
-                energy += self.moments[2, side].sum()
-            if bound > limit:
-                count, total, squares = self.moments[:, side, beyond:].sum(axis=1)
-                top = limit - encoding.step * side
-                error += squares - 2 * top * total + top * top * count
-        return error / energy if energy else 0.0
-
-    def widest_q(self, kind: str, needed: Interval = _EVERYTHING) -> int:
-        """The most fraction bits that hold every value. It may be outside what a file can say."""
-        reach = self.reach(needed)
-        if not 0 < reach < math.inf:
-            return -1 if reach else MOST_FRACTION_BITS
-        return BITS[kind] - 1 - math.ceil(math.log2(reach))
-
-    def fits(self, kind: str, needed: Interval = _EVERYTHING) -> bool:
-        """Whether the values are neither too large, nor so small that under 4 bits of them would be left."""
-        return 0 <= self.widest_q(kind, needed) <= MOST_FRACTION_BITS + BITS[kind] - 5
-
-    def best_q(self, kind: str, needed: Interval = _EVERYTHING, *, is_complete: bool = False) -> int:
-        """In 8 bits, saturating a few values may pay. In 16, a bit is kept for those that no sample has shown."""
-        widest = self.widest_q(kind, needed)
-        choices = range(widest, widest + 3) if kind == FIXED8 else [widest if is_complete else widest - 1]
-        possible = dict.fromkeys(min(max(q, 0), MOST_FRACTION_BITS) for q in choices)
-        return min(possible, key=lambda q: self.noise(Encoding(kind, q), needed))
 
 
 @dataclass
 class Encodings:
     """How each call reads and writes. The writer converts a value that is held in another way.
 
-    `noise` estimates what each layer with quantized weights loses in them and in its output.
+    `noise` estimates what each layer with quantized weights loses in them and in its output. `weights` are to be
+    stored in place of the Program's own. `nonnegative` are the values that no sample took below 0.
     """
 
     inputs: dict[Call, list[Encoding]] = field(default_factory=dict)
     outputs: dict[Call, list[Encoding]] = field(default_factory=dict)
     noise: dict[str, float] = field(default_factory=dict)
+    weights: dict[Variable, Array] = field(default_factory=dict)
     nonnegative: set[Variable] = field(default_factory=set)
 
 
@@ -172,12 +109,27 @@ class _Chooser:
             chosen.outputs[call] = [Encoding(kind, self.q[y, kind]) for y, kind in outputs]
             if call.type in _LINEAR and self._is_integer(call):
                 chosen.inputs[call][2:] = chosen.outputs[call][: len(inputs) - 2]  # the bias is like the output
+            if call.type in _LINEAR and (weight := self._rounded_weight(call, chosen.inputs[call])) is not None:
+                chosen.weights[inputs[1][0]] = weight
             if call.type in WEIGHTED and chosen.inputs[call][1].is_fixed:
                 tensors = zip((*inputs[:2], *outputs), (*chosen.inputs[call][:2], *chosen.outputs[call]))
                 noise = sum(self._noise(x, encoding) for (x, _), encoding in tensors)
                 layer = self.lowered.layers[call]
                 chosen.noise[layer] = chosen.noise.get(layer, 0) + noise
         return chosen
+
+    def _rounded_weight(self, call: Call, encodings: list[Encoding]) -> Array | None:
+        """None where the nearest values will do: in 16 bits, with no samples, or for a weight that layers share."""
+        x, weight, *bias = call.present_inputs
+        spread = self.spreads.get(root_of(x))
+        if encodings[1].type != FIXED8 or not (spread and spread.samples and spread.reach() < math.inf):
+            return None
+        if len(self.readers[weight]) != 1 or stored_tensor(weight) is None:
+            return None
+        error = np.zeros(require_fixed(weight.shape[1:] if call.type == "Affine" else weight.shape[:1]))
+        if bias and encodings[2].is_fixed and stored_tensor(bias[0]) is not None:
+            error = bias[0].d - encodings[2].nearest(bias[0].d)
+        return rounded_weight(call, np.stack(spread.samples), weight.d, error, encodings[1])
 
     # What is known of each tensor
 
@@ -209,7 +161,7 @@ class _Chooser:
 
     def _noise(self, x: Variable, encoding: Encoding) -> float:
         spread = self._spread(x)
-        return spread.noise(encoding, self.needed.get(x, _EVERYTHING)) if spread and encoding.is_fixed else 0.0
+        return spread.noise(encoding, self.needed.get(x, EVERYTHING)) if spread and encoding.is_fixed else 0.0
 
     def _is_kept(self, call: Call) -> bool:
         return self.lowered.layers[call] in self.settings.keep_float
@@ -230,7 +182,7 @@ class _Chooser:
                     self.leads_to_layer.add(y)
 
     def _interval_read_by(self, call: Call) -> Interval:
-        low, high = self.needed.get(call.outputs[0], _EVERYTHING)
+        low, high = self.needed.get(call.outputs[0], EVERYTHING)
         if call.type in ("ReLU", "MaximumScalar"):
             return max(low, call.arguments.get("val", 0)), high
         if call.type == "MinimumScalar":
@@ -238,7 +190,7 @@ class _Chooser:
         if call.type in ("Tanh", "Sigmoid"):
             flat = (4 if call.type == "Tanh" else 8) * (1 if self.settings.quantize == FIXED8 else 2)
             return -flat, flat
-        return (low, high) if call.type in SELECTING and len(call.outputs) == 1 else _EVERYTHING
+        return (low, high) if call.type in SELECTING and len(call.outputs) == 1 else EVERYTHING
 
     def _is_fast(self, call: Call) -> bool:
         return has_fast_kernel(call) and not self.settings.implements.get(self.lowered.layers[call])
@@ -247,7 +199,7 @@ class _Chooser:
         if x in self.pins:
             return self.pins[x].type == kind
         spread = self._spread(x) if self.settings.quantize else None
-        return spread is not None and spread.fits(kind, self.needed.get(x, _EVERYTHING))
+        return spread is not None and spread.fits(kind, self.needed.get(x, EVERYTHING))
 
     # Types
 
@@ -316,7 +268,7 @@ class _Chooser:
             return q
         spread = self._spread(x)
         assert spread is not None
-        return spread.best_q(kind, self.needed.get(x, _EVERYTHING), is_complete=stored_tensor(x) is not None)
+        return spread.best_q(kind, self.needed.get(x, EVERYTHING), is_complete=stored_tensor(x) is not None)
 
     def _pinned_q(self, use: Use) -> int | None:
         pin = self.pins.get(use[0])

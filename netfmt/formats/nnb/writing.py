@@ -158,7 +158,7 @@ class _Layout:
     def _stored(self, x: Variable, encoding: Encoding, *, transposed: bool = False) -> View:
         key = root_of(x), _shape(x), encoding, transposed
         if key not in self._views:
-            values = _values(x)
+            values = self._encodings.weights[x] if x in self._encodings.weights else _values(x)
             # The kernel reads (outputs, inputs), though the variable has the shape that it has in nnabla.
             values = values.reshape(len(values), -1).T.reshape(values.shape) if transposed else values
             self._views[key] = _stored_view(values, encoding)

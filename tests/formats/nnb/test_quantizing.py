@@ -6,20 +6,15 @@ import pytest
 import netfmt
 from netfmt import functions as F
 from netfmt.cli import main
+from netfmt.conversion.calibration import outputs_on
 from netfmt.errors import FormatError, NetfmtError, NetfmtWarning, UsageError, collecting_warnings
 from netfmt.formats.nnb.faults import running_faults
-from tests.support.lenet import lenet
-from tests.support.nnb_networks import network_in, saved
+from netfmt.formats.nnb.rounding import rounded_weight
+from netfmt.graph.program import Program
+from netfmt.graph.variable import producer
+from tests.support.nnb_networks import fixed8, network_in, saved
 
-RANDOM = np.random.default_rng(0)
-IMAGES = RANDOM.random((30, 1, 28, 28), np.float32)
-
-
-@pytest.fixture(scope="module")
-def lenet_file(tmp_path_factory):
-    path = tmp_path_factory.mktemp("nnb") / "lenet.nnp"
-    netfmt.save(path, lenet(), durable=False)
-    return path
+IMAGES = np.random.default_rng(1).random((30, 1, 28, 28), np.float32)
 
 
 def weights(values, name):
@@ -40,12 +35,12 @@ def error_on(source, target, samples):
 
 
 @pytest.mark.parametrize(("kind", "share", "tolerance"), [("fixed16", 0.53, 2e-3), ("fixed8", 0.28, 0.1)])
-def test_a_quantized_lenet_is_small_close_and_within_the_rules(lenet_file, tmp_path, kind, share, tolerance):
+def test_a_quantized_lenet_is_small_close_and_within_the_rules(lenet_file, tmp_path, kind, share, tolerance, rng):
     plain = netfmt.convert(lenet_file, tmp_path / "float.nnb", check=False).board
     with collecting_warnings():  # with random weights, the classes are nearly tied
         report = netfmt.convert(lenet_file, tmp_path / "q.nnb", quantize=kind, calibration={"x": IMAGES}).board
     assert report.total_bytes < share * plain.total_bytes + 4 * 28 * 28
-    assert 0 < error_on(lenet_file, tmp_path / "q.nnb", RANDOM.random((2, 1, 28, 28), np.float32)) < tolerance
+    assert 0 < error_on(lenet_file, tmp_path / "q.nnb", rng.random((2, 1, 28, 28), np.float32)) < tolerance
     found = report.quantization
     assert (found.calibration_samples, found.test_samples) == (24, 6)
     assert 0 < found.relative_error < tolerance
@@ -73,12 +68,12 @@ def test_the_figures_come_from_samples_that_did_not_calibrate(tmp_path):
     assert min(errors) > 0.9
 
 
-def test_the_layer_that_loses_most_is_named_and_can_be_kept(tmp_path, capsys):
-    x, uneven = netfmt.Variable([-1, 8]), RANDOM.normal(0, 0.3, (8, 8))
+def test_the_layer_that_loses_most_is_named_and_can_be_kept(tmp_path, capsys, rng):
+    x, uneven = netfmt.Variable([-1, 8]), rng.normal(0, 0.3, (8, 8))
     uneven[0, 0] = 100  # its input is always 0, but it sets the scale
-    h = F.affine(x, weights(RANDOM.normal(0, 0.3, (8, 8)) * (np.arange(8) > 0), "a"))
-    y = F.affine(F.affine(h, weights(uneven, "b")), weights(RANDOM.normal(0, 0.3, (8, 4)), "c"))
-    source, samples = saved(tmp_path / "net.nnp", {"x": x}, y=y), RANDOM.normal(size=(50, 8))
+    h = F.affine(x, weights(rng.normal(0, 0.3, (8, 8)) * (np.arange(8) > 0), "a"))
+    y = F.affine(F.affine(h, weights(uneven, "b")), weights(rng.normal(0, 0.3, (8, 4)), "c"))
+    source, samples = saved(tmp_path / "net.nnp", {"x": x}, y=y), rng.normal(size=(50, 8))
     with collecting_warnings():
         before = netfmt.convert(
             source, tmp_path / "a.nnb", quantize="fixed8", calibration={"x": samples}
@@ -96,12 +91,10 @@ def test_the_layer_that_loses_most_is_named_and_can_be_kept(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(("scale", "kind"), [(1, "fixed8"), (255, "fixed16"), (1e6, "float32"), (1e-9, "float32")])
-def test_values_that_a_type_cannot_hold_get_a_wider_one(tmp_path, scale, kind):
+def test_values_that_a_type_cannot_hold_get_a_wider_one(tmp_path, scale, kind, rng):
     x = netfmt.Variable([-1, 1, 6, 6])
-    source = saved(
-        tmp_path / "net.nnp", {"x": x}, y=F.convolution(x, weights(RANDOM.normal(0, 0.3, (2, 1, 3, 3)), "w"))
-    )
-    samples = scale * RANDOM.random((20, 1, 6, 6), np.float32)
+    source = saved(tmp_path / "net.nnp", {"x": x}, y=F.convolution(x, weights(rng.normal(0, 0.3, (2, 1, 3, 3)), "w")))
+    samples = scale * rng.random((20, 1, 6, 6), np.float32)
     with collecting_warnings() as warnings:
         netfmt.convert(source, tmp_path / "net.nnb", quantize="fixed8", calibration={"x": samples})
     assert layers_of(tmp_path / "net.nnb")[0][0].type == kind
@@ -109,10 +102,30 @@ def test_values_that_a_type_cannot_hold_get_a_wider_one(tmp_path, scale, kind):
     assert error_on(source, tmp_path / "net.nnb", samples[:2]) < 0.05
 
 
-def test_fixed16_sums_do_not_wrap(tmp_path):
+@pytest.mark.parametrize("geometry", [None, {}, {"pad": (1, 2), "stride": (2, 1), "group": 2}])
+def test_weights_are_rounded_so_that_their_errors_cancel(geometry, rng):
+    x, encoding = netfmt.Variable([1, 4, 6, 6]), fixed8(4)
+    shape = (144, 6) if geometry is None else (6, 4 // geometry.get("group", 1), 3, 3)
+    weight = rng.normal(size=shape).astype(np.float32)
+    smooth = rng.random((200, 1, 4, 1, 1)) + 0.05 * rng.random((200, 1, 4, 6, 6))
+
+    def layer(values):
+        stored = weights(values, "w")
+        return F.affine(x, stored) if geometry is None else F.convolution(x, stored, **geometry)
+
+    def error_of(rounded):
+        program = Program({"x": x}, {"y": layer(rounded - weight)})
+        return np.linalg.norm(outputs_on(program, [[sample] for sample in smooth[150:]]))
+
+    rounded = rounded_weight(producer(layer(weight)), smooth[:150], weight, np.zeros(6), encoding)
+    np.testing.assert_array_equal(rounded, encoding.nearest(rounded))
+    assert error_of(rounded) < 0.7 * error_of(encoding.nearest(weight))
+
+
+def test_fixed16_sums_do_not_wrap(tmp_path, rng):
     x = netfmt.Variable([-1, 400])
     source = saved(tmp_path / "net.nnp", {"x": x}, y=F.affine(x, weights(np.full((400, 2), 0.9), "w")))
-    samples = RANDOM.uniform(0.8, 1, (10, 400)).astype(np.float32)
+    samples = rng.uniform(0.8, 1, (10, 400)).astype(np.float32)
     netfmt.convert(source, tmp_path / "net.nnb", quantize="fixed16", calibration={"x": samples})
     ((given, weight, _, _),) = layers_of(tmp_path / "net.nnb")
     assert 400 * 0.9 * 2 ** (given.q + weight.q) < 2**29
@@ -120,13 +133,13 @@ def test_fixed16_sums_do_not_wrap(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["fixed16", "fixed8"])
-def test_the_traps_of_fixed_point_kernels_are_avoided(tmp_path, kind):
+def test_the_traps_of_fixed_point_kernels_are_avoided(tmp_path, kind, rng):
     layers, x = netfmt.Layers(seed=0), netfmt.Variable([-1, 2, 20, 20])
     a = layers.convolution(x, 4, (3, 3), pad=(1, 1), name="a")
     b = layers.convolution(F.relu(a) * 4, 4, (3, 3), pad=(2, 2), dilation=(2, 2), name="b")
     h = layers.convolution(F.concatenate(F.tanh(a) + a, F.tanh(a) * b + 300, axis=1) * 0.01, 4, (1, 1), name="c")
     source = saved(tmp_path / "net.nnp", {"x": x}, y=layers.affine(F.global_average_pooling(h), 3, name="d"))
-    samples = RANDOM.normal(size=(10, 2, 20, 20)).astype(np.float32)
+    samples = rng.normal(size=(10, 2, 20, 20)).astype(np.float32)
     netfmt.convert(source, tmp_path / "net.nnb", quantize=kind, calibration={"x": samples})
     assert list(running_faults(network_in(tmp_path / "net.nnb"))) == []
     assert error_on(source, tmp_path / "net.nnb", samples[:1]) < 0.05
@@ -185,11 +198,11 @@ def test_settings_that_break_a_rule_are_changed_with_a_warning(with_settings):
     assert '"h" got fewer fraction bits' in warnings
 
 
-def test_samples_choose_the_fraction_bits_that_settings_leave_open(with_settings):
+def test_samples_choose_the_fraction_bits_that_settings_leave_open(with_settings, rng):
     text = "variables: {x: FIXED16, w: FIXED16, h: FIXED16}"
     with pytest.raises(UsageError, match="needs its fraction bits"):
         with_settings(text)
-    types, _ = with_settings(text, calibration={"x": RANDOM.normal(size=(20, 2))})
+    types, _ = with_settings(text, calibration={"x": rng.normal(size=(20, 2))})
     assert {each.partition("_")[0] for each in types} == {"fixed16"}
 
 

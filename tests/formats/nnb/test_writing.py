@@ -27,10 +27,8 @@ from netfmt.graph.operators import Window
 from netfmt.graph.program import Program
 from netfmt.io.files import Source
 from tests.support.function_cases.table import CASES, differences
-from tests.support.lenet import lenet
 from tests.support.nnb_networks import network_in, saved
 
-RANDOM = np.random.default_rng(0)
 REFUSED_AT_RUN_TIME = ("Gather", "GatherNd")
 
 
@@ -49,13 +47,6 @@ def on_board(program, *arrays, **settings):
 def of_one_input(shape, build):
     x = netfmt.Variable(shape)
     return Program({"x": x}, {"y": build(x)})
-
-
-@pytest.fixture(scope="module")
-def lenet_file(tmp_path_factory):
-    path = tmp_path_factory.mktemp("nnb") / "lenet.nnp"
-    netfmt.save(path, lenet(), durable=False)
-    return path
 
 
 @pytest.mark.parametrize("kind", sorted({case.type for case in CASES if not case.is_random} & {*KERNELS, *REWRITES}))
@@ -102,13 +93,13 @@ def test_an_average_without_its_padding_is_right_at_any_level(cap, level):
     np.testing.assert_allclose(y[0, 0], [[1, 2, 3], [3, 4, 5], [5, 6, 7]], 1e-6)
 
 
-def test_infinities_pass_through_choices_and_scattered_gathers():
+def test_infinities_pass_through_choices_and_scattered_gathers(rng):
     values = np.array([-np.inf, -1e38, -1e-40, 0, 1e-40, 2.5, np.inf], np.float32)
     x = netfmt.Variable(values.shape)
     outputs = {"where": F.where(x > 0, x, -x), "floor": F.floor(x), "at_least": x >= 0, "same": F.equal(x, x)}
     _, results = on_board(Program({"x": x}, outputs), values)
     np.testing.assert_array_equal(results, [abs(values), np.floor(values), values >= 0, np.ones(7)])
-    line = RANDOM.normal(size=40).astype(np.float32)
+    line = rng.normal(size=40).astype(np.float32)
     _, (y,) = on_board(of_one_input((1, 1, 40), lambda x: max_pool(x, [Window(3, 1, 2, 2, 2)])), line)
     padded = np.pad(line, 2, constant_values=-np.inf)
     np.testing.assert_array_equal(y[0, 0], np.max([padded[at : at + 40] for at in (0, 2, 4)], axis=0))
@@ -157,9 +148,9 @@ def test_the_buffers_of_a_residual_network_are_near_the_peak():
     assert sum(memory.size for memory in network.buffers) == 4 * (3 + 8) * 16 * 16
 
 
-def test_a_long_lstm_needs_no_more_than_its_buffers():
+def test_a_long_lstm_needs_no_more_than_its_buffers(rng):
     x, state = netfmt.Variable((40, 1, 3)), F.constant(0, (1, 1, 1, 4))
-    weight = netfmt.Variable.from_numpy_array(RANDOM.normal(size=(1, 4, 4, 7)).astype(np.float32))
+    weight = netfmt.Variable.from_numpy_array(rng.normal(size=(1, 4, 4, 7)).astype(np.float32))
     network, _ = on_board(Program({"x": x}, {"y": F.lstm(x, state, state, weight)[0]}), np.zeros((40, 1, 3)))
     assert not network.writes_to_itself
 
@@ -172,7 +163,7 @@ def test_values_past_sixteen_buffers_are_kept_in_the_file():
 
 
 @pytest.mark.parametrize("quantize", [None, "fixed8"])
-def test_the_check_sees_a_buffer_that_is_reused_too_early(tmp_path, monkeypatch, quantize):
+def test_the_check_sees_a_buffer_that_is_reused_too_early(tmp_path, monkeypatch, quantize, rng):
     def careless(network):
         skip, branch = (each.outputs[0].memory for each in network.functions if each.type in ("Tanh", "Sigmoid"))
         for view in network.views:
@@ -182,7 +173,7 @@ def test_the_check_sees_a_buffer_that_is_reused_too_early(tmp_path, monkeypatch,
     layers, x = netfmt.Layers(seed=0), netfmt.Variable([-1, 6])
     h = F.tanh(layers.affine(x, 6, name="a"))
     source = saved(tmp_path / "skip.nnp", {"x": x}, y=layers.affine(F.sigmoid(h) + h, 3, name="b"))
-    options = {"quantize": quantize, "calibration": {"x": RANDOM.normal(size=(10, 6))}} if quantize else {}
+    options = {"quantize": quantize, "calibration": {"x": rng.normal(size=(10, 6))}} if quantize else {}
     monkeypatch.setattr(writing, "plan_buffers", careless)
     with pytest.raises(MismatchError), collecting_warnings():
         netfmt.convert(source, tmp_path / "skip.nnb", **options)
