@@ -7,7 +7,7 @@ of ranks alone converts, that is the answer.
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from netfmt.errors import ShapeError, UsageError, collecting_warnings, listed, option, warn
@@ -21,6 +21,8 @@ from netfmt.graph.names import UniqueNames
 _RANKS = range(1, 6)
 _MOST_TRIALS = 125
 _MOST_NAMED = 12
+_UNKNOWN = "unknown_"
+_ALIGNS_AXES = re.compile(r"elemwise_\w+|add_n|Concat|(broadcast|_npi)_(add|sub|mul|div|subtract|multiply|true_divide)")
 _SPACE = {1: ("length",), 2: ("height", "width"), 3: ("frames", "height", "width")}
 
 Shapes = dict[Ref, Shape]
@@ -31,12 +33,13 @@ class Trial(NamedTuple):
     """Shapes that may fit.
 
     With `feeds_batch`, a layer's batch is one of their sizes, and not an axis that broadcasting added. Unless it
-    `converts`, some of their free sizes have to be numbers.
+    `converts`, some of their free sizes have to be numbers. Without `keeps_batch`, the batch has to be 1.
     """
 
     shapes: Shapes
     feeds_batch: bool
     converts: bool
+    keeps_batch: bool
 
 
 def complete_shapes(boundary: Boundary, walk_at: WalkAt) -> None:
@@ -59,8 +62,8 @@ def complete_shapes(boundary: Boundary, walk_at: WalkAt) -> None:
 
 
 def _likeliest(trials: list[Trial]) -> list[Trial]:
-    best = max(((trial.feeds_batch, trial.converts) for trial in trials), default=None)
-    return [trial for trial in trials if (trial.feeds_batch, trial.converts) == best]
+    best = max((trial[1:] for trial in trials), default=None)
+    return [trial for trial in trials if trial[1:] == best]
 
 
 def _ranks(boundary: Boundary, ref: Ref) -> list[int]:
@@ -84,7 +87,7 @@ def _trials(boundary: Boundary, walk_at: WalkAt, ranks: Mapping[Ref, list[int]])
 
 def _unknown_shape(boundary: Boundary, ref: Ref, rank: int) -> Shape:
     sizes = boundary.stated_sizes(ref) or (None,) * rank
-    return tuple(size or symbol(f"unknown_{ref.node}_{ref.output}_{axis}") for axis, size in enumerate(sizes))
+    return tuple(size or symbol(f"{_UNKNOWN}{ref.node}_{ref.output}_{axis}") for axis, size in enumerate(sizes))
 
 
 def _trial(boundary: Boundary, walk_at: WalkAt, shapes: Shapes) -> Trial | None:
@@ -92,6 +95,7 @@ def _trial(boundary: Boundary, walk_at: WalkAt, shapes: Shapes) -> Trial | None:
     unknowns = symbols_in(dim for shape in shapes.values() for dim in shape)
     pinned: dict[Symbolic, Dim] = {}
     batches: set[Symbolic] = set()
+    feeds_batch = False
     while True:
         walk = walk_at(pinned)
         fault = walk.faults[0] if walk.faults else None
@@ -101,6 +105,7 @@ def _trial(boundary: Boundary, walk_at: WalkAt, shapes: Shapes) -> Trial | None:
             return None
         roles = _size_roles(walk)
         names = _with_batch(roles, shapes)
+        feeds_batch |= any(roles.get(size) == "batch" for size in unknowns)
         solved = {size: value for size, value in fault.solution.items() if size in unknowns} if fault else {}
         # A graph that needs a number for its batch alone is tried at 1, as the conversion will do.
         at_one = [size for size in (fault.sizes if fault else ()) if size == BATCH or names.get(size) == "batch"]
@@ -112,8 +117,28 @@ def _trial(boundary: Boundary, walk_at: WalkAt, shapes: Shapes) -> Trial | None:
                 pinned |= solved
                 continue
         sizes = {size: BATCH if size in batches else value for size, value in pinned.items()}
-        feeds_batch = bool(batches) or any(roles.get(size) == "batch" for size in unknowns)
-        return Trial(_named(boundary, shapes, sizes, names), feeds_batch, converts=fault is None)
+        sizes |= _equal_sizes(walk, unknowns)
+        return Trial(
+            _named(boundary, shapes, sizes, names), feeds_batch, converts=fault is None, keeps_batch=not batches
+        )
+
+
+def _equal_sizes(walk: Walk, unknowns: Collection[Symbolic]) -> dict[Symbolic, Dim]:
+    """Each unknown size that a node joins with another on one axis, to the one that stands for both."""
+    equal: dict[Symbolic, Dim] = {}
+    for node in walk.symbol.nodes:
+        if not _ALIGNS_AXES.fullmatch(node.op) or not all(ref in walk.values for ref in node.inputs):
+            continue
+        shapes = [walk.values[ref].shape[::-1] for ref in node.inputs]
+        for from_end, dims in enumerate(zip(*shapes), 1):
+            if node.op == "Concat" and node.get("dim", int, 1) in (-from_end, len(shapes[0]) - from_end):
+                continue
+            sizes = [size for size in symbols_in(substitute(dims, equal)) if size in substitute(dims, equal)]
+            for size in sizes[1:]:
+                kept, merged = sorted((substitute([sizes[0]], equal)[0], size), key=unknowns.__contains__)
+                if isinstance(merged, Symbolic) and merged in unknowns:
+                    equal = {key: kept if value == merged else value for key, value in equal.items()} | {merged: kept}
+    return equal
 
 
 def _size_roles(walk: Walk) -> dict[Symbolic, str]:
@@ -148,21 +173,25 @@ def _with_batch(roles: Mapping[Symbolic, str], shapes: Shapes) -> dict[Symbolic,
 
 
 def _named(boundary: Boundary, shapes: Shapes, pinned: Sizes, names: Mapping[Symbolic, str]) -> Shapes:
-    """Only the batch is shared between inputs, since one name would claim that two sizes are equal."""
-    taken = symbols_in(dim for shape in boundary.shapes.values() for dim in shape)
-    unique = UniqueNames(["batch", *map(repr, taken)])
-    named = {}
+    """Where several inputs have sizes of their own, those get the input's name: one name would make them equal."""
+    shapes = {ref: substitute(shape, pinned) for ref, shape in shapes.items()}
+    given = symbols_in(dim for shape in boundary.shapes.values() for dim in shape)
+    sizes: dict[Symbolic, Dim] = {size: size for size in (BATCH, *given) if not repr(size).startswith(_UNKNOWN)}
+    unique = UniqueNames(["batch", *map(repr, sizes)])
+    own: dict[Ref, list[Symbolic]] = {}
     for ref, shape in shapes.items():
-        shape = substitute(shape, pinned)
-        batch = next((size for size in symbols_in(shape) if size == BATCH or names.get(size) == "batch"), BATCH)
-        free = [size for size in symbols_in(shape) if size != batch]
+        new = [size for size in symbols_in(shape) if size not in sizes]
+        sizes |= {size: size for size in new}
+        if batch := next((size for size in new if names.get(size) == "batch"), None):
+            sizes[batch] = BATCH
+        if free := [size for size in new if size != batch]:
+            own[ref] = free
+    for ref, free in own.items():
         prefix = re.sub(r"\W|^(?=\d)", "_", boundary.inputs[ref], flags=re.ASCII)[:40] + "_"
-        sizes: dict[Symbolic, Dim] = {batch: BATCH}
+        is_alone = len(own) == 1 and len(boundary.shapes) == len(boundary.inputs)
         for size, usual in zip(free, itertools.chain(_SPACE.get(len(free), ()), itertools.repeat("size"))):
-            role = names.get(size, usual)
-            sizes[size] = symbol(unique.claim(prefix + role if len(boundary.inputs) > 1 else role))
-        named[ref] = substitute(shape, sizes)
-    return named
+            sizes[size] = symbol(unique.claim(("" if is_alone else prefix) + names.get(size, usual)))
+    return {ref: substitute(shape, sizes) for ref, shape in shapes.items()}
 
 
 def _as_flag(name: str, shape: Shape) -> str:

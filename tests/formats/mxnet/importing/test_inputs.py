@@ -52,7 +52,15 @@ def test_channels_last_behind_preprocessing():
 def test_a_recurrent_layer_settles_its_data_and_states():
     embedded = op("Embedding", data(), w(9, 3), input_dim=9, output_dim=3)
     graph = Graph(rnn("lstm", 2, 2, [x(name="h"), op("_zeros", shape=(4, 0, 2))], embedded))
-    assert shapes_of(graph) == {"data": "data_length,batch", "h": "4,batch,2"}
+    assert shapes_of(graph) == {"data": "length,batch", "h": "4,batch,2"}
+
+
+def test_only_sizes_that_the_graph_joins_share_a_name():
+    left, right = x(name="left"), x(name="right")
+    stacked = Graph(convolved(op("Concat", convolved(left, 3), convolved(right, 3)), 8))
+    assert set(shapes_of(stacked).values()) == {"batch,3,height,width"}
+    apart = Graph(op("elemwise_sub", classifier(convolved(left, 3)), classifier(convolved(right, 1))))
+    assert shapes_of(apart) == {"left": "batch,3,left_height,left_width", "right": "batch,1,right_height,right_width"}
 
 
 def test_a_dense_layer_takes_rows_with_a_warning():
