@@ -71,6 +71,8 @@ def _add_comparison(function_type: str, symbol: str) -> None:
     def with_tensor(code: Writer, a: Value, b: Value) -> Value:
         if a.before("cast").dtype == b.before("cast").dtype:
             a, b = a.before("cast"), b.before("cast")
+        # Positions stay whole numbers, which a module in half precision could not count far with.
+        a, b = (x.before("cast") if x.before("cast").dtype == INT64 else x for x in (a, b))
         left, right = code.operands(a, b, numbers=[1])
         return code.let(f"{left} {symbol} {right}", dtype=BOOL)
 
