@@ -117,6 +117,15 @@ def _as_gelu(doubled: Variable | None) -> Variable | None:
     return exact_gelu(x) if x and source is x and one == 1 and math.isclose(divisor**2, 2, rel_tol=2e-7) else None
 
 
+def gated_activation(x: Variable, gate: Variable) -> str:
+    """PyTorch's name for `x * gate`, if the gate is the sigmoid of `x` or MobileNetV3's hard one."""
+    if _made_by(gate, "Sigmoid") == [x]:
+        return "silu"
+    bounded, divisor = _with_number(gate, "", "Div2")
+    shifted = next(iter(_made_by(bounded, "Clip", low=0, high=6) or _made_by(bounded, "ReLU6")), None)
+    return "hardswish" if divisor == 6 and _with_number(shifted, "AddScalar", "Add2") == (x, 3) else ""
+
+
 def _separate_projections(call: Call, width: object) -> dict[tuple[int, int], Variable]:
     """GluonNLP's BERT interleaves the rows of its query, key and value layers head by head, and cuts the result apart.
 

@@ -139,13 +139,25 @@ class Printer:
             case ast.Subscript() if not isinstance(node.slice, ast.Tuple | ast.Slice):
                 inner = self.lines("", node.slice, depth + 1)
                 return [f"{margin}{prefix}{self.text(node.value, _ATOM)}[", *inner, f"{margin}]{suffix}"]
+            case ast.BinOp() if not prefix:
+                return self._operand_lines(node, margin, suffix)
             case _ if suffix or not prefix:
                 return [line]
             case _:
-                return [f"{margin}{prefix}(", margin + INDENT + self.text(node), f"{margin})"]
+                return [f"{margin}{prefix}(", *self.lines("", node, depth + 1), f"{margin})"]
         comma = "" if isinstance(node, ast.Call) and len(items) == 1 else ","
         inner = [line for name, x in items for line in self.lines(name, x, depth + 1, comma)]
         return [margin + prefix + opening, *inner, margin + closing + suffix]
+
+    def _operand_lines(self, node: ast.BinOp, margin: str, suffix: str) -> list[str]:
+        """A line for each term of a sum, or each factor of a product."""
+        binding, parts = _OPERATORS[type(node.op)][1], [suffix]
+        left: ast.expr = node
+        while isinstance(left, ast.BinOp) and _OPERATORS[type(left.op)][1] == binding != _POWER:
+            parts.append(self.text(left).removeprefix(self.text(left.left, binding)).lstrip())
+            left = self._resolved(left.left)
+        *lines, last = [margin + part for part in (self.text(left, binding), *parts[:0:-1])]
+        return [*lines, last + suffix]
 
     def text(self, node: ast.expr, binding: int = 0) -> str:
         """In brackets, if it binds more loosely than `binding`."""

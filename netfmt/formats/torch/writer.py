@@ -36,7 +36,9 @@ exports = RuleBook(ignores="inplace seed")
 CONDITIONS: dict[Callable[..., Any], Callable[[Call], bool]] = {}
 
 _CAST_METHODS = {"bool": "bool", "int32": "int", "int64": "long"}
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
+# A size whose formula is longer than this is read from a tensor that has it.
+_LONGEST_SIZE = 24
+_FLOAT16_MAX, _FLOAT32_MAX = (float(np.finfo(dtype).max) for dtype in (np.float16, np.float32))
 
 
 def only_if(condition: Callable[[Call], bool]) -> Callable[[Function], Function]:
@@ -128,6 +130,7 @@ class Writer:
         self.method = method
         self._sizes: RunTimeSizes[Value] = RunTimeSizes(self._read_size, _SIZE_OPERATIONS)
         self._noted: set[Dim] = set()
+        self._shifted: dict[Dim, Dim] = {}  # each noted size, by what it is without its constant term
         self._positions: dict[Dim, Value] = {}
 
     @property
@@ -164,10 +167,12 @@ class Writer:
             return
         for axis, dim in enumerate(shape):
             is_plain = isinstance(dim, Symbolic) and not any(atom.operands for term in dim.terms for atom in term)
+            is_plain = is_plain and len(repr(dim)) <= _LONGEST_SIZE
             if isinstance(dim, Symbolic) and not (is_plain and self._noted.issuperset(symbols_in([dim]))):
                 self._sizes.note(value, (*[0] * axis, dim))
                 self._sizes.value_of(dim)
                 self._noted.add(dim)
+                self._shifted.setdefault(dim - dim.terms.get((), 0), dim)
 
     def positions(self, count: Dim) -> Value:
         if count not in self._positions:
@@ -181,8 +186,10 @@ class Writer:
         return Size(str(self.let(f"{value}.shape[{axis}]", (), INT64, name)))
 
     def size(self, dim: Dim) -> int | Size:
-        size: int | Size = self._sizes.value_of(dim)
-        return size
+        near = self._shifted.get(dim - dim.terms.get((), 0), dim) if isinstance(dim, Symbolic) else dim
+        near = dim if dim in self._noted else near
+        size: int | Size = self._sizes.value_of(near)
+        return size if near == dim else size + int(dim - near)
 
     def sizes(self, shape: Sequence[Dim]) -> tuple[int | Size, ...]:
         return tuple(map(self.size, shape))
@@ -208,6 +215,8 @@ class Writer:
             sizes, kind = self.sizes(shape), None if dtype.kind == "f" else dtype
             if number in (0, 1):
                 text = call(f"{anchor}.new_{'ones' if number else 'zeros'}", *sizes or [()], dtype=kind)
+            elif dtype.kind == "f" and _FLOAT16_MAX < abs(number) < _FLOAT32_MAX:  # new_full would refuse it in float16
+                text = f"{self.filled(shape, 1, dtype)} * {self.scalar(number, dtype)}"
             else:
                 text = call(f"{anchor}.new_full", sizes, self.scalar(number, dtype), dtype=kind)
             return self.let(text, shape, dtype)

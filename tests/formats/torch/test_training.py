@@ -196,7 +196,7 @@ def gluon(mxnet, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", ["cnn", "lstm", "gru", "transformer"])
+@pytest.mark.parametrize("name", ["cnn", "lstm", "gru", "transformer", "bert"])
 def test_gradients_are_those_of_mxnet(gluon, differences, name):
     ends = [[gluon / f"{name}-symbol.json", gluon / f"{name}-000{steps}.params"] for steps in (0, 1)]
     found = differences(*ends, [{"data": batches(1)[0]["x"]}], input_shapes={"data": (-1, 6, 8)})
@@ -212,3 +212,13 @@ def test_three_steps_in_mxnet_and_three_in_pytorch_are_six_in_mxnet(gluon, diffe
     ends = [[gluon / f"{name}-symbol.json", *gluon.glob(f"{name}-000{steps}.*")] for steps in (3, 6)]
     steps = [{"data": batch["x"]} for batch in batches(6)[3:]]
     assert not differences(*ends, steps, input_shapes={"data": (-1, 6, 8)})
+
+
+def test_layers_that_gluon_merges_or_stacks_are_plain_layers(gluon, new_path, in_torch):
+    paths = {name: new_path() for name in ("bert", "dropout")}
+    for name, path in paths.items():
+        netfmt.convert(gluon / f"{name}-symbol.json", path, epoch=0, input_shapes={"data": (-1, 6, 8)}, check=False)
+    assert all(f"self.attention_{x} = nn.Linear(8, 8)" in paths["bert"].read_text() for x in ("query", "key", "value"))
+    assert "self.rnn = nn.LSTM(8, 5, num_layers=3, batch_first=True, dropout=0.25)" in paths["dropout"].read_text()
+    found = in_torch("result = outputs_of(load(path), [x])[0]", path=paths["dropout"], x=batches(1)[0]["x"])
+    np.testing.assert_allclose(found, np.load(gluon / "dropout.npy"), atol=1e-5)

@@ -52,6 +52,26 @@ def transformer():
     return Net(body, query=dense, key=dense, value=dense, feed=dense, norm=nn.LayerNorm)
 
 
+class InterleavedAttention(gluon.HybridBlock):
+    """Two heads, with the three projections merged as in GluonNLP's BERT."""
+
+    def __init__(self, **named):
+        super().__init__(**named)
+        for part in "query", "key", "value":
+            setattr(self, f"{part}_weight", self.params.get(f"{part}_weight", shape=(8, 8)))
+            setattr(self, f"{part}_bias", self.params.get(f"{part}_bias", shape=(8,), init=mx.init.Normal(0.1)))
+
+    def hybrid_forward(self, F, x, **weights):
+        def merged(role, *shape):
+            parts = [weights[f"{part}_{role}"].reshape((2, *shape)) for part in ("query", "key", "value")]
+            return F.concat(*parts, dim=1)
+
+        weight, bias = merged("weight", 4, 8).reshape((24, 8)), merged("bias", 1, 4).reshape((24,))
+        packed = F.FullyConnected(x.swapaxes(0, 1), weight, bias, num_hidden=24, flatten=False)
+        scores = F.softmax(F.contrib.interleaved_matmul_selfatt_qk(packed, heads=2))
+        return F.contrib.interleaved_matmul_selfatt_valatt(packed, scores, heads=2).swapaxes(0, 1)
+
+
 def train(name, net, optimizer, settings, saved_at):
     if 0 not in saved_at:
         net.head.bias.lr_mult, net.head.weight.wd_mult = 2, 0
@@ -73,6 +93,7 @@ def train(name, net, optimizer, settings, saved_at):
 mx.random.seed(0)
 BATCHES = mx.nd.array(np.load("batches.npy"))
 NETWORKS = {"cnn": cnn(), "lstm": recurrent(rnn.LSTM), "gru": recurrent(rnn.GRU), "transformer": transformer()}
+NETWORKS["bert"] = Net(lambda net, F, x: net.attention(x) * F.sigmoid(x), attention=InterleavedAttention)
 OPTIMIZERS = {
     "sgd": ("sgd", {"clip_gradient": 0.05, "lr_scheduler": lr_scheduler.FactorScheduler(2, 0.5, 0.03)}),
     "momentum": ("sgd", {"momentum": 0.8, "lr_scheduler": lr_scheduler.MultiFactorScheduler([1, 4], 0.5)}),
@@ -87,6 +108,9 @@ OPTIMIZERS = {
     "rmsprop": ("rmsprop", {"epsilon": 1e-2, "clip_weights": 0.4}),
     "centred": ("rmsprop", {"epsilon": 1e-2, "centered": True}),
 }
+with_dropout = Net(lambda net, F, x: net.rnn(x), rnn=layer(rnn.LSTM, 5, 3, "NTC", dropout=0.25, input_size=8))
+train("dropout", with_dropout, "sgd", {"learning_rate": 0}, (0,))
+np.save("dropout.npy", with_dropout(BATCHES[0]).asnumpy())
 for name, net in NETWORKS.items():
     train(name, net, "sgd", {"learning_rate": 1}, (0, 1))
 for name, (optimizer, settings) in OPTIMIZERS.items():

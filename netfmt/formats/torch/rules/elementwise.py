@@ -6,6 +6,7 @@ import numpy as np
 
 from netfmt.errors import UnsupportedError
 from netfmt.formats.torch.members import Sizes
+from netfmt.formats.torch.patterns import gated_activation
 from netfmt.formats.torch.syntax import Source, call, shortest, unless
 from netfmt.formats.torch.writer import Value, Writer, dims, exports, only_if
 from netfmt.graph.dims import size_of
@@ -119,6 +120,9 @@ def subtract(code: Writer, a: Value, b: Value) -> str:
 @exports("Mul2")
 def multiply(code: Writer, a: Value, b: Value) -> str:
     """A mask needs no cast to be a factor."""
+    for x, pair in (a, code.call.present_inputs), (b, code.call.present_inputs[::-1]):
+        if activation := gated_activation(*pair):
+            return f"F.{activation}({x})"
     if b.before("cast").dtype == BOOL and a.number is None:
         b = b.before("cast")
     elif a.before("cast").dtype == BOOL and b.number is None:

@@ -1,12 +1,14 @@
 """Normalization layers. nnabla takes beta before gamma, both at full rank, and either can be absent."""
 
+import numpy as np
+
 from netfmt.formats.torch.members import Sizes, Stored
 from netfmt.formats.torch.rules.layers import flat
 from netfmt.formats.torch.syntax import Source, call, shortest, unless
 from netfmt.formats.torch.training import Statistics, TrainingSetUp
 from netfmt.formats.torch.writer import Value, Writer, exports, only_if
 from netfmt.graph.dims import Shape, is_fixed, require_fixed, size_of
-from netfmt.graph.dtypes import INT64
+from netfmt.graph.dtypes import FLOAT32, INT64
 from netfmt.graph.variable import Call
 
 _ABSENT = "no_scale no_bias"  # an input that these switch off is None
@@ -44,6 +46,8 @@ def batch_normalization(
 ) -> Value:
     """A float16 network keeps these weights in float32, and PyTorch can compute with them as they are."""
     channels = x.shape[axes[0]]
+    if x.before("cast").dtype == np.float16 and x.dtype == FLOAT32:
+        x = x.before("cast")
     moved = code.reshape(x, (1, channels)) if x.ndim == 1 else code.move_axis(x, axes[0], 1)
     images = moved if moved.ndim <= 5 else code.reshape(moved, (*moved.shape[:2], size_of(moved.shape[2:])))
     if all(w is None or (w.before("narrow").weight and w.before("narrow").dtype.itemsize == 4) for w in weights):
@@ -70,7 +74,7 @@ def batch_normalization(
         is_updated = statistics == Statistics.BY_MODE and all(w and w.weight for w in (mean, variance))
         mode = {"training": Source("self.training"), **options} if is_updated else {"eps": options["eps"]}
         text = call("F.batch_norm", images, *stored, gamma, beta, **mode)
-    y = code.reshape(code.let(text, images.shape), moved.shape)
+    y = code.reshape(code.let(text, images.shape, x.dtype), moved.shape)
     return code.reshape(y, x.shape) if x.ndim == 1 else code.move_axis(y, 1, axes[0])
 
 
