@@ -1,15 +1,13 @@
 """Writes `load_optimizer`: the source's optimizer with its settings, its state and its schedule."""
 
 import dataclasses
-import json
-import zlib
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from netfmt import solvers
 from netfmt.errors import FormatError, ShapeError, UnsupportedError, listed, warn
+from netfmt.formats.optimizer_note import Note, solver_checksum
 from netfmt.formats.torch.helpers import HELPERS
 from netfmt.formats.torch.members import Members, Stored
 from netfmt.formats.torch.schedules import mxnet_schedule, nnabla_schedule
@@ -18,36 +16,11 @@ from netfmt.formats.torch.training import TrainingSetUp
 from netfmt.formats.torch.update_rules import MXNET_RULES, NNABLA_RULES, UpdateRule
 from netfmt.graph.names import UniqueNames
 from netfmt.graph.variable import Variable
-from netfmt.model.model import Model, States
+from netfmt.model.model import States
 from netfmt.model.tensors import Array, Tensor, array_of
 from netfmt.schema import messages as pb
 
 _SOLVER_TYPES = {name.lower(): name for name in NNABLA_RULES}
-
-
-@dataclass
-class _MxnetNote:
-    """What an optimizer from MXNet has beyond nnabla's message. The scheduler holds until the message is edited."""
-
-    clips: dict[str, float] = field(default_factory=dict)
-    wd_mult: dict[str, float] = field(default_factory=dict)
-    schedule: list[str] | None = None
-
-    @classmethod
-    def of(cls, model: Model, optimizer: "pb.Optimizer") -> "_MxnetNote | None":
-        key = f"mxnet.optimizer.{optimizer.name}"
-        if key not in model.metadata:
-            return None
-        try:
-            given = json.loads(model.metadata[key])
-            clips, decays = ({name: float(x) for name, x in given.get(at, {}).items()} for at in ("clips", "wd_mult"))
-            note = cls(clips, decays)
-            checksum = zlib.crc32(optimizer.solver.SerializeToString(deterministic=True))
-            if given.get("scheduler") and given.get("stands_for") == checksum:
-                note.schedule = mxnet_schedule(given["scheduler"], given["progress"])
-        except (ValueError, TypeError, KeyError, AttributeError, ArithmeticError):
-            raise FormatError(f'the metadata "{key}" is damaged. Remove it') from None
-        return note
 
 
 def write_optimizers(set_up: TrainingSetUp, members: Members) -> tuple[list[str], dict[str, Tensor]]:
@@ -86,10 +59,11 @@ class _Optimizer:
     def __init__(self, set_up: TrainingSetUp, members: Members, message: "pb.Optimizer") -> None:
         self._message, self._members = message, members
         self._states: States = set_up.model.solver_states.get(message.name, {})
-        self._note = note = _MxnetNote.of(set_up.model, message)
+        self._note = note = Note.of(set_up.model, message.name)
         self.clips = note.clips if note else {}
         kind = _SOLVER_TYPES[message.solver.type.lower()]
         settings = self._settings(kind)
+        self._ignores_rate = note is not None and kind == "Adadelta"  # as MXNet's does
         self.rule: UpdateRule = (MXNET_RULES if note else NNABLA_RULES)[kind]
         if kind == "AdaBelief" and not settings["amsgrad"]:
             self.rule = dataclasses.replace(self.rule, state={k: v for k, v in self.rule.state.items() if k != "s_max"})
@@ -132,8 +106,14 @@ class _Optimizer:
         return settings | {"decay_rate": decay if decay > 0 else own_decay}
 
     def _schedule(self) -> list[str]:
-        if self._note and self._note.schedule:
-            return self._note.schedule
+        note = self._note
+        if self._ignores_rate:
+            return []
+        if note and note.scheduler and note.stands_for == solver_checksum(self._message.solver):
+            try:
+                return mxnet_schedule(note.scheduler, note.progress)
+            except (ValueError, TypeError, KeyError, ArithmeticError):
+                raise FormatError(f'the metadata "{Note.key(self._message.name)}" is damaged. Remove it') from None
         try:
             return nnabla_schedule(self._message, self._keywords["lr"])
         except UnsupportedError as error:
@@ -171,7 +151,8 @@ class _Optimizer:
         pairs = {}
         for key, stored in self.trained.items() if self._note else ():
             decays = self._note.wd_mult if self._note and self._keywords["weight_decay"] else {}
-            own = [(shortest(self._multipliers.get(x.name, 1)), decays.get(x.name, 1.0)) for x in stored.sources]
+            rates = {} if self._ignores_rate else self._multipliers
+            own = [(shortest(rates.get(x.name, 1)), decays.get(x.name, 1.0)) for x in stored.sources]
             if len(set(own)) > 1:
                 self._warn(f'has several multipliers for the weights that became "{key}", which gets the first')
             if own[0] != (1, 1):

@@ -66,8 +66,8 @@ def mxnet_schedule(kind: str, progress: Mapping[str, Any]) -> list[str]:
     lines = ["update = step + 1"]
     if warmup := int(progress.get("warmup_steps", 0)):
         start, end = number("warmup_begin_lr"), number("warmup_final_lr")
-        rising = f" + ({end} - {start}) * update / {warmup}" if progress["warmup_mode"] == "linear" else ""
-        lines += [f"if update < {warmup}:", f"    return {start}{rising}"]
+        rising = f"{end if start == '0' else f'{start} + ({end} - {start})'} * update / {warmup}"
+        lines += [f"if update < {warmup}:", f"    return {rising if progress['warmup_mode'] == 'linear' else start}"]
     if kind == "FactorScheduler":
         step, done = int(progress["step"]), int(progress["count"]) // int(progress["step"])
         lines.append(f"drops = max((update - 1) // {step} - {done}, 0)")

@@ -55,6 +55,7 @@ class UpdateRule:
             base=self.base,
             summary=self.summary,
             parts=parts,
+            state="state" if parts else "_",
             body=textwrap.indent("\n".join(gradient + update), " " * 12),
         )
 
@@ -67,7 +68,7 @@ class {name}(torch.optim.{base}):
     def step(self, closure=None):
         with torch.enable_grad():
             loss = closure() if closure else None
-        for p, group, state in due(self{parts}):
+        for p, group, {state} in due(self{parts}):
 {body}
         return loss'''
 
