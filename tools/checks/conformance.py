@@ -16,17 +16,31 @@ SHARED = ROOT.parent / "shared"
 CASES = SHARED / "cases"
 JUDGES = {"nnp": "nnabla", "mxnet": "mxnet", "torch": "torch"}
 
-# The folders of cases, the target, and how many must be right. The slowest come first.
+# The folders of cases, the target, how many must be right, and any pattern of names. The slowest come first.
 FLOORS = [
     ("onnx-node", "nnp", 1039),
+    ("onnx-node", "onnx", 1074),
+    ("nnabla-functions", "torch", 480),
     ("nnabla-functions", "onnx", 505),
     ("nnabla-functions", "mxnet", 489),
+    ("nnabla-functions", "nnb", 260),
+    ("nnabla-public mxnet-public onnx-pytorch integers", "torch", 53),
+    ("mxnet-operators", "torch", 285),
     ("mxnet-operators mxnet-public", "onnx", 295),
     ("mxnet-operators mxnet-public", "nnp", 295),
     ("nnabla-public nnabla-releases", "onnx", 42),
     ("nnabla-public nnabla-releases", "nnp", 42),
-    ("onnx-pytorch", "nnp", 16),
+    ("nnabla-public", "nnb", 27),
     ("nnabla-public onnx-pytorch", "mxnet", 44),
+    ("onnx-pytorch", "nnp", 16),
+    ("onnx-pytorch", "nnb", 8, "[mr]*"),
+    ("free-sizes", "onnx", 17),
+    ("free-sizes", "torch", 16),
+    ("mxnet-reported", "onnx", 11),
+    ("corners", "onnx", 11),
+    ("corners", "nnp", 10),
+    ("integers", "onnx", 6),
+    ("nnb-public", "onnx", 4),
 ]
 
 
@@ -38,7 +52,8 @@ def commands() -> list[list[object]]:
     judges = {target: ["--judge", interpreter(framework)] for target, framework in JUDGES.items()}
     scores = [
         [SHARED / "score.py", *(CASES / name for name in folders.split()), "--to", to, *judges.get(to, []), "--min", n]
-        for folders, to, n in FLOORS
+        + [word for pattern in patterns for word in ("--only", pattern)]
+        for folders, to, n, *patterns in FLOORS
     ]
     return [
         *([sys.executable, *score] for score in scores),
