@@ -27,10 +27,11 @@ def stored_name(flat: FlatNetwork, name: str, stored: Collection[str]) -> str | 
 def drawn_values(flat: FlatNetwork, names: Iterable[str]) -> dict[str, Tensor]:
     """Values for the parameters that have an initializer. Each depends on its name alone, not on what else is drawn."""
     drawn: dict[str, Tensor] = {}
-    for name in names:
+    shapes = {name: tuple(flat.variables[name].shape.dim) for name in names}
+    size = sum(4 * abs(math.prod(shape)) for shape in shapes.values())
+    limits.check("the size of the parameters to draw", size, limits.FOLDED_CONSTANT_BYTES)
+    for name, shape in shapes.items():
         variable = flat.variables[name]
-        shape = tuple(variable.shape.dim)
-        limits.check(f'the size of parameter "{name}"', 4 * math.prod(shape), limits.FOLDED_CONSTANT_BYTES)
         generator = np.random.default_rng(zlib.crc32(name.encode()))
         if min(shape, default=0) >= 0 and (values := _draw(variable.initializer, shape, generator)) is not None:
             drawn[name] = values

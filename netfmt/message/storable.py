@@ -34,7 +34,7 @@ from netfmt.graph.lowering.operators import count_up
 from netfmt.graph.operators import OPERATORS
 from netfmt.graph.program import Program, fix_sizes, rewrite, swap
 from netfmt.graph.shapes.checks import replaced
-from netfmt.graph.variable import Call, Variable, apply
+from netfmt.graph.variable import Call, Variable, apply, producer
 from netfmt.message.adapting import adapt_to_nnabla
 from netfmt.message.float32 import lower_to_float32
 
@@ -163,12 +163,21 @@ def _scatter(values: Variable, places: Variable, shape: Shape, add: bool) -> Var
     return move_axis(reshape(table, (shape[axis], *others)), 0, axis)
 
 
+def _is_lazy_fill(x: Variable) -> bool:
+    """nnabla fills a Constant when it is first read, also through the functions that share their input's memory."""
+    while (call := producer(x)) and call.type in ("Reshape", "Unlink"):
+        x = call.present_inputs[0]
+    return call is not None and call.type == "Constant"
+
+
 def _storable_call(call: Call, inputs: list[Variable | None]) -> Sequence[Variable] | None:
     x = inputs[0] if inputs else None
     if x is not None and call.type == "Split" and len(call.outputs) == 1:  # nnabla's Split needs two outputs
         return [F.sum(x, call.arguments["axis"])]
     if x is not None and call.type in ("Concatenate", "AddN", "MulN") and len(inputs) == 1:  # and these two inputs
         return [F.identity(x)]
+    if x is not None and call.type == "Mod2" and _is_lazy_fill(x):  # it asks for a dtype that these do not have yet
+        return apply(call.type, [F.identity(x), *inputs[1:]], call.arguments, call.name)
     symbolic = [name for name, value in call.arguments.items() if isinstance(value, tuple) and not is_fixed(value)]
     if not symbolic:
         return None

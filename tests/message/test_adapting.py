@@ -78,3 +78,9 @@ def test_a_pale_image_is_normalized(in_nnabla):
         rows = image.astype(float).reshape(groups, -1)
         expected = (rows - rows.mean(1, keepdims=True)) / np.sqrt(rows.var(1, keepdims=True) + 1e-5)
         np.testing.assert_allclose(result, expected.reshape(4, 50), atol=1e-3)
+
+
+def test_a_constant_can_be_divided_for_its_remainder(in_nnabla):
+    x = Variable((-1, 2))
+    [(y, _)] = in_nnabla(x, F.mod2(F.constant(7, (1,)).reshape((1, 1)), x), np.float32([[2, 4]]))
+    assert y == [[1, 3]]
