@@ -139,3 +139,31 @@ def test_equal_scores_may_come_in_any_order_in_mxnet(folder, mxnet):
 )
 def test_which_orders_are_alike(got, is_alike):
     assert order_alike(np.array([5, 5, 7]), np.arange(3), np.array(got), 0) == is_alike
+
+
+def test_a_network_that_mxnet_quantized_is_compared_in_stages(folder, miswrite, mxnet):
+    mxnet.run("""
+        import mxnet as mx
+        from mxnet.contrib.quantization import quantize_net
+        mx.random.seed(0)
+        net = mx.gluon.nn.HybridSequential()
+        net.add(*(mx.gluon.nn.Conv2D(8, 3, activation="relu") for _ in range(3)))
+        net.initialize(mx.init.Xavier())
+        x = mx.nd.random.normal(shape=(2, 3, 32, 32))
+        samples = mx.io.NDArrayIter(x, batch_size=2)
+        net = quantize_net(net, calib_mode="naive", calib_data=samples, quantized_dtype="auto")
+        net.hybridize()
+        net(x)
+        net.export("a")
+    """)
+
+    def replace(call, inputs):
+        return (
+            apply(call.type, [inputs[0] * (1 + 1e-4), *inputs[1:]], call.arguments) if call.type == "Quantize" else None
+        )
+
+    miswrite(lambda program: rewrite(program, replace))
+    check = netfmt.convert(
+        "a-symbol.json", "a.onnx", input_shapes={"data": (1, 3, 32, 32)}, reference=mxnet.python
+    ).check
+    assert IN_STAGES in check.summary

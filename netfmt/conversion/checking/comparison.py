@@ -16,7 +16,7 @@ from netfmt.conversion.checking.runners import Run, Runner
 from netfmt.conversion.checking.stages import Stages, is_random, is_step, named_values, stages_of
 from netfmt.conversion.checking.values import Tolerance
 from netfmt.errors import MismatchError, NetfmtError, UsageError, option
-from netfmt.formats.registry import ONNX
+from netfmt.formats.registry import MXNET, ONNX
 from netfmt.graph.dims import depends_on_data
 from netfmt.graph.dtypes import MOVES
 from netfmt.graph.names import UniqueNames
@@ -274,14 +274,15 @@ class Comparison:
                 count = math.prod(size if isinstance(size, int) else 1 for size in call.outputs[0].shape)
                 if not _are_alike(run.watched[name], result.watched[name], count):
                     raise self._mismatch(f'the random value "{name}" has another distribution', feed)
-            expected = {name: y for name, y in run.watched.items() if name not in stages.drawn}
-            flips = {x: values.slack_for_flips(expected[x], result.watched[x]) for x in expected if x in stages.rounded}
+            expected = {
+                name: y for name, y in run.watched.items() if not self._is_excused(name, y, result.watched[name])
+            }
             try:
-                error = values.largest_error(expected, result.watched, self.tolerance, flips)
+                error = values.largest_error(expected, result.watched, self.tolerance)
             except MismatchError:
                 (others,) = self._nudged_runs([feed], stages.values)
                 noise = self._slack(expected, [x.watched for x in others], is_capped=feed.kind is not Kind.WIDE)
-                error = self._judge(feed, expected, result.watched, noise | flips, "value")
+                error = self._judge(feed, expected, result.watched, noise, "value")
                 self.notes["the source's own rounding noise was allowed for"] = None
             # An output at a stage has been compared above, and must now be the same in the file itself.
             forced = {name: feed.forced[y.name] for name, y in self.program.outputs.items() if y.name in run.watched}
@@ -291,6 +292,14 @@ class Comparison:
             )
         step = "random draw" if is_random else "sort, threshold or rounding"
         self.notes[f"compared ahead of each {step}, and then from the same values on"] = None
+
+    def _is_excused(self, name: str, want: Array, got: Array) -> bool:
+        """Whether a value was drawn at random, or is quantized and differs no more than right ones can."""
+        if name not in self._stages.rounded or np.array_equal(want, got):
+            return name in self._stages.drawn
+        if is_alike := values.rounded_alike(want, got, may_saturate=self.job.source.reading.format is MXNET):
+            self.notes["a few quantized values on the way differ, as rounding or saturation explains"] = None
+        return is_alike
 
     def first_difference(self) -> str:
         """After a mismatch, a sentence that says where it starts."""
@@ -302,9 +311,7 @@ class Comparison:
             return f"The layers could not be compared: {reason}"
         for name, got in result.watched.items():
             want = run.watched.get(name)
-            if want is None or name in self._stages.drawn or values.agree(want, got, self.tolerance):
-                continue
-            if name not in self._stages.rounded or not values.slack_for_flips(want, got):
+            if not (want is None or values.agree(want, got, self.tolerance) or self._is_excused(name, want, got)):
                 return f'The first layer that differs is {self._layers[name]} that computes "{name}"'
         return "No single layer differs by that much"
 

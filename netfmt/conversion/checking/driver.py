@@ -89,13 +89,11 @@ def forward_in_mxnet(
     mx = importlib.import_module("mxnet")
     symbol = mx.sym.load_json(json.dumps(graph))
     internals = symbol.get_internals()
-    names = internals.list_outputs()
-    places = {name: at for at, name in enumerate(names)}
+    places = places_in(internals)
     if feed["outputs"]:
-        symbol = mx.sym.Group([internals[places.get(name, f"{name}_output")] for name in feed["outputs"]])
+        symbol = mx.sym.Group([internals[places[name]] for name in feed["outputs"]])
     output_names = symbol.list_outputs()
-    repeated = {name for at, name in enumerate(names) if places[name] != at}
-    watch = [name for name in feed["watch"] if name in places and name not in repeated]
+    watch = [name for name in feed["watch"] if name in places]
     if watch:
         symbol = mx.sym.Group([symbol, *(internals[places[name]] for name in watch)])
         replaced = {len(output_names) + at: name for at, name in enumerate(watch) if name in forced}
@@ -112,6 +110,16 @@ def forward_in_mxnet(
     executor = symbol.bind(mx.cpu(), arguments, aux_states=states, grad_req="null")
     results = [y.asnumpy() for y in executor.forward(is_train=False)]
     return list(zip(output_names, results)), list(zip(watch, results[len(output_names) :]))
+
+
+def places_in(internals: Any) -> dict[str, int]:
+    """The position of each value that a name of its own picks: MXNet's, or its node's with the output's number."""
+    graph = json.loads(internals.tojson())
+    places: dict[str, set[int]] = {}
+    for at, (name, (node, output, *_)) in enumerate(zip(internals.list_outputs(), graph["heads"])):
+        for alias in name, f"{graph['nodes'][node]['name']}_output{output}":
+            places.setdefault(alias, set()).add(at)
+    return {name: found.pop() for name, found in places.items() if len(found) == 1}
 
 
 def reading_variables(graph: dict[str, Any], replaced: dict[int, str]) -> dict[str, Any]:

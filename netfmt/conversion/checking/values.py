@@ -13,8 +13,10 @@ _LARGEST_INDEX = 2**20
 # Values that stand this far above the rest are of another kind, as a mask's -1e4 is.
 _GAP = 100
 _MOST_LEVELS = 4
-# Two rounding rules that are both right may part on this share of an array's values, by one step.
-_FLIPPED_SHARE = 0.02
+# Two right programs may round this share of an array's values apart, by one step. An average of a few has many ties.
+_FLIPPED_SHARE = 0.1
+# On a processor without VNNI, MXNet's int8 kernels saturate a partial sum now and then.
+_SATURATED_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -85,14 +87,15 @@ def slack_for_noise(want: Array, others: list[Array], tolerance: Tolerance, *, i
     return np.minimum(slack, tolerance.of_scale * largest_value(want)) if is_capped else slack
 
 
-def slack_for_flips(want: Array, got: Array) -> Array:
-    """One step of a quantized array, if few enough of its values differ to be ties that were rounded the other way."""
+def rounded_alike(want: Array, got: Array, *, may_saturate: bool) -> bool:
+    """Whether two quantized arrays differ only by ties that went the other way, or where the source saturated."""
     levels = np.unique(want).astype(np.float64)
-    if want.shape != got.shape or len(levels) < 2:
-        return np.zeros(())
-    step = np.diff(levels).min()
-    flips = np.count_nonzero(np.abs(want.astype(np.float64) - got) > step / 2)
-    return np.asarray(step if flips <= _FLIPPED_SHARE * want.size else 0.0)
+    if want.shape != got.shape or len(levels) < 2 or not np.isfinite(got).all():
+        return False
+    steps = np.abs(want.astype(np.float64) - got) / np.diff(levels).min()
+    return bool(
+        np.mean(steps > 0.5) <= _FLIPPED_SHARE and np.mean(steps > 1.5) <= (_SATURATED_SHARE if may_saturate else 0)
+    )
 
 
 def order_alike(keys: Array, want: Array, got: Array, axis: int) -> bool:
