@@ -2,7 +2,8 @@
 
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -73,6 +74,11 @@ class Variable:
     @property
     def size(self) -> Dim:
         return size_of(self.shape)
+
+    @property
+    def parent(self) -> "Function | None":
+        """The function that computes the variable, or None for an input or a parameter."""
+        return None if self._call is None else Function(self._call)
 
     def reshape(self, shape: Sequence[Dim]) -> "Variable":
         return apply("Reshape", [self], {"shape": shape})[0]
@@ -203,6 +209,42 @@ class Call:
     @property
     def present_inputs(self) -> list[Variable]:
         return [variable for variable in self.inputs if variable is not None]
+
+
+class FunctionInfo(NamedTuple):
+    type_name: str
+    args: dict[str, Any]
+
+
+@dataclass(frozen=True, repr=False)
+class Function:
+    """A read-only view of a call, with the attributes that it has in nnabla. Views of one call are equal."""
+
+    _call: Call
+
+    @property
+    def name(self) -> str:
+        """The type, such as "MaxPooling"."""
+        return self._call.type
+
+    @property
+    def inputs(self) -> list[Variable]:
+        return self._call.present_inputs
+
+    @property
+    def outputs(self) -> list[Variable]:
+        return list(self._call.outputs)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in self._call.arguments.items()}
+
+    @property
+    def info(self) -> FunctionInfo:
+        return FunctionInfo(self.name, self.arguments)
+
+    def __repr__(self) -> str:
+        return f"<Function {self._call.label}>"
 
 
 def producer(variable: Variable) -> Call | None:

@@ -2,16 +2,24 @@
 
 import copy
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netfmt.errors import ShapeError, UsageError
+from netfmt.errors import ShapeError, UsageError, unknown_name
 from netfmt.initializer import BaseInitializer, ConstantInitializer, NormalInitializer, Rng, UniformInitializer
 from netfmt.model.tensors import Array
 
 Initializer = ArrayLike | Callable[[tuple[int, ...]], ArrayLike] | None
+Initializers = Mapping[str, Initializer] | None
+
+
+def checked_param_init(given: Initializers, leaves: Collection[str]) -> Mapping[str, Initializer]:
+    for leaf in given or ():
+        if leaf not in leaves:
+            raise unknown_name("param_init key", leaf, leaves)
+    return given or {}
 
 
 def initial_values(name: str, shape: tuple[int, ...], initializer: Initializer, rng: Rng) -> Array:

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from netfmt import functions as F
 from netfmt.builders.layers.initializers import Initializer
-from netfmt.builders.layers.scope import ParameterScope, dim_of, glorot
+from netfmt.builders.layers.scope import Maker, ParameterScope, dim_of, glorot
 from netfmt.errors import ShapeError
 from netfmt.graph.dims import Dim, size_of
 from netfmt.graph.variable import Variable
@@ -15,6 +16,41 @@ Sizes = Sequence[int] | None
 Transform = Callable[[Variable], Variable] | None
 
 _UNIT_VARIANCE = UniformInitializer((-math.sqrt(3), math.sqrt(3)))
+
+
+class WeightShapes(NamedTuple):
+    """What a layer of any precision or rank needs to make its weight and bias."""
+
+    weight: tuple[Dim, ...]
+    bias: tuple[Dim, ...]
+    default_init: Initializer
+
+    def make_weight(self, make: Maker, leaf: str, given: Initializer) -> Variable:
+        return make(leaf, self.weight, self.default_init if given is None else given)
+
+    def make_bias(self, make: Maker, given: Initializer, with_bias: bool) -> Variable | None:
+        return make("b", self.bias, given) if with_bias else None
+
+
+def affine_shapes(inp: Variable, n_outmaps: int | Sequence[int], base_axis: int, rng: Rng | None) -> WeightShapes:
+    outputs = tuple(n_outmaps) if isinstance(n_outmaps, Iterable) else (n_outmaps,)
+    dim_of("affine", inp, base_axis)
+    inputs = size_of(inp.shape[base_axis:])
+    return WeightShapes((inputs, *outputs), outputs, glorot(None, rng, (inputs, size_of(outputs))))
+
+
+def convolution_shapes(
+    inp: Variable,
+    outmaps: int,
+    kernel: Sequence[int],
+    base_axis: int,
+    rng: Rng | None,
+    group: int = 1,
+    channel_last: bool = False,
+) -> WeightShapes:
+    channels = dim_of("convolution", inp, -1 if channel_last else base_axis)
+    weight = (outmaps, *_filter(kernel, _share(channels, group), channel_last))
+    return WeightShapes(weight, (outmaps,), _kernel_init(None, rng, kernel, channels, outmaps))
 
 
 class LinearLayers(ParameterScope):
@@ -34,11 +70,9 @@ class LinearLayers(ParameterScope):
     ) -> Variable:
         """A fully connected layer over the axes from `base_axis` on. Parameters: `affine/W`, `affine/b`."""
         make = self._maker(name, "affine", fix_parameters)
-        outputs = tuple(n_outmaps) if isinstance(n_outmaps, Iterable) else (n_outmaps,)
-        dim_of("affine", inp, base_axis)
-        inputs = size_of(inp.shape[base_axis:])
-        w = _through(apply_w, make("W", (inputs, *outputs), glorot(w_init, rng, (inputs, size_of(outputs)))))
-        b = _through(apply_b, make("b", outputs, b_init)) if with_bias else None
+        shapes = affine_shapes(inp, n_outmaps, base_axis, rng)
+        w = _through(apply_w, shapes.make_weight(make, "W", w_init))
+        b = _through(apply_b, make("b", shapes.bias, b_init)) if with_bias else None
         return F.affine(inp, w, b, base_axis)
 
     def convolution(
@@ -63,11 +97,42 @@ class LinearLayers(ParameterScope):
     ) -> Variable:
         """A convolution. Parameters: `conv/W`, `conv/b`."""
         make = self._maker(name, "conv", fix_parameters)
-        channels = dim_of("convolution", inp, -1 if channel_last else base_axis)
-        shape = (outmaps, *_filter(kernel, _share(channels, group), channel_last))
-        w = _through(apply_w, make("W", shape, _kernel_init(w_init, rng, kernel, channels, outmaps)))
-        b = _through(apply_b, make("b", (outmaps,), b_init)) if with_bias else None
+        shapes = convolution_shapes(inp, outmaps, kernel, base_axis, rng, group, channel_last)
+        w = _through(apply_w, shapes.make_weight(make, "W", w_init))
+        b = _through(apply_b, make("b", shapes.bias, b_init)) if with_bias else None
         return F.convolution(inp, w, b, base_axis, pad, stride, dilation, group, channel_last)
+
+    def deformable_convolution(
+        self,
+        inp: Variable,
+        outmaps: int,
+        kernel: Sequence[int],
+        offset: Variable,
+        mask: Variable | None = None,
+        pad: Sizes = None,
+        stride: Sizes = None,
+        dilation: Sizes = None,
+        group: int = 1,
+        deformable_group: int = 1,
+        channel_last: bool = False,
+        w_init: Initializer = None,
+        b_init: Initializer = None,
+        base_axis: int = 1,
+        fix_parameters: bool = False,
+        rng: Rng | None = None,
+        with_bias: bool = True,
+        apply_w: Transform = None,
+        apply_b: Transform = None,
+        name: str | None = None,
+    ) -> Variable:
+        """A convolution whose taps are moved by `offset`. Parameters: `deformable_conv/W`, `deformable_conv/b`."""
+        make = self._maker(name, "deformable_conv", fix_parameters)
+        shapes = convolution_shapes(inp, outmaps, kernel, base_axis, rng, group, channel_last)
+        w = _through(apply_w, shapes.make_weight(make, "W", w_init))
+        b = _through(apply_b, make("b", shapes.bias, b_init)) if with_bias else None
+        return F.deformable_convolution(
+            inp, w, offset, mask, b, base_axis, pad, stride, dilation, group, deformable_group, channel_last
+        )
 
     def deconvolution(
         self,

@@ -4,6 +4,7 @@ import functools
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,10 +13,12 @@ from numpy.typing import ArrayLike
 from netfmt.builders.layers.initializers import Initializer, description, initial_values
 from netfmt.errors import NetfmtError, ShapeError, UsageError
 from netfmt.graph.dims import Dim, require_fixed
-from netfmt.graph.variable import Variable
+from netfmt.graph.names import UniqueNames
+from netfmt.graph.variable import Variable, producer
 from netfmt.initializer import Rng, UniformInitializer, calc_uniform_lim_glorot
 
 Result = TypeVar("Result")
+Maker = Callable[[str, Sequence[Dim], Initializer], Variable]
 
 
 class Parameter(Variable):
@@ -25,6 +28,14 @@ class Parameter(Variable):
     initializer: tuple[str, float] | None
 
 
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """The entries of `parameters` whose names start with `prefix`."""
+
+    parameters: dict[str, Variable]
+    prefix: str = ""
+
+
 class ParameterScope:
     def __init__(self, seed: int | None = 313, parameters: Mapping[str, ArrayLike] | None = None) -> None:
         try:
@@ -32,17 +43,25 @@ class ParameterScope:
         except (TypeError, ValueError):
             raise UsageError(f"a seed is None or an integer from 0 to 2**32 - 1, not {seed!r}") from None
         self._given = {} if parameters is None else parameters
-        self._parameters: dict[str, Variable] = {}
-        self._prefix = ""
+        self._root = self._scope = Scope({})
+        self._names = UniqueNames()
 
     @contextmanager
-    def parameter_scope(self, name: str) -> Iterator[None]:
-        """Inside the `with` block, parameter names start with `name` and a slash. Scopes nest."""
-        outer, self._prefix = self._prefix, self._path(name)
+    def parameter_scope(self, name: str, scope: Scope | dict[str, Variable] | None = None) -> Iterator[Scope]:
+        """Inside the `with` block, parameter names start with `name` and a slash. Scopes nest.
+
+        `scope` stands in for the current scope. It is one that an earlier block gave through `as`, or a dict of your
+        own, which then holds the block's parameters apart from all others.
+        """
+        outer = self._scope
+        start = outer if scope is None else Scope(scope) if isinstance(scope, dict) else scope
+        if not isinstance(start, Scope):
+            raise UsageError(f"scope takes a dict, or a scope that parameter_scope gave, not {type(scope).__name__}")
+        self._scope = Scope(start.parameters, start.prefix + _as_prefix(name))
         try:
-            yield
+            yield self._scope
         finally:
-            self._prefix = outer
+            self._scope = outer
 
     def get_parameters(self, grad_only: bool = True) -> dict[str, Variable]:
         """The parameters in the current scope, by their names within it.
@@ -50,34 +69,52 @@ class ParameterScope:
         `grad_only` leaves out running statistics, and parameters that were fixed wherever they were used.
         """
         return {
-            name.removeprefix(self._prefix): parameter
-            for name, parameter in self._parameters.items()
-            if name.startswith(self._prefix) and (parameter.need_grad or not grad_only)
+            name.removeprefix(self._scope.prefix): parameter
+            for name, parameter in self._scope.parameters.items()
+            if name.startswith(self._scope.prefix) and (parameter.need_grad or not grad_only)
         }
 
+    def get_parameter(self, key: str) -> Variable | None:
+        """The parameter of this name in the current scope, if it has been made or set."""
+        return self._scope.parameters.get(self._path(key))
+
+    def set_parameter(self, key: str, param: Variable) -> None:
+        """Make layers use `param` for this name in the current scope, from now on."""
+        if not isinstance(param, Variable):
+            raise UsageError(f"set_parameter takes a Variable, not {type(param).__name__}")
+        path = self._path(key)
+        if not param.name and not producer(param):
+            param.name = self._stored_name(path)
+        self._scope.parameters[path] = param
+
     def get_parameter_or_create(
-        self, name: str, shape: Sequence[Dim], initializer: Initializer = None, need_grad: bool = True
+        self,
+        name: str,
+        shape: Sequence[Dim],
+        initializer: Initializer = None,
+        need_grad: bool = True,
+        as_need_grad: bool | None = None,
     ) -> Variable:
-        """The parameter of this name in the current scope. A new one is zero unless it has an initializer."""
-        if self._path(name) == self._prefix:
-            raise UsageError("a parameter needs a name")
-        name = self._path(name).removesuffix("/")
-        try:
-            sizes = require_fixed(Variable(shape).shape)
-        except NetfmtError as error:
-            raise ShapeError(f'parameter "{name}" cannot have shape {tuple(shape)}: {error}') from None
-        if name not in self._parameters:
-            values = self._given[name] if name in self._given else initial_values(name, sizes, initializer, self._rng)
-            created = self._parameters[name] = Parameter.from_numpy_array(values, name=name)
+        """The parameter of this name in the current scope. A new one is zero unless it has an initializer.
+
+        `as_need_grad=False` fixes it for this use, as a layer's `fix_parameters` does.
+        """
+        name, parameters = self._path(name), self._scope.parameters
+        sizes = parameter_shape(name, shape)
+        if name not in parameters:
+            stored = self._stored_name(name)
+            is_given = stored in self._given
+            values = self._given[stored] if is_given else initial_values(name, sizes, initializer, self._rng)
+            created = parameters[name] = Parameter.from_numpy_array(values, name=stored)
             assert isinstance(created, Parameter)
             created.initializer = description(initializer)
-        parameter = self._parameters[name]
+        parameter = parameters[name]
         if parameter.shape != sizes:
             raise ShapeError(
                 f'parameter "{name}" has shape {parameter.shape}, but this layer needs {sizes}. '
                 "Layers of one name share their parameters, so give this one another name"
             )
-        parameter.need_grad |= need_grad
+        parameter.need_grad |= bool(need_grad and (as_need_grad is None or as_need_grad))
         return parameter
 
     def parametric_function_api(
@@ -91,7 +128,7 @@ class ParameterScope:
         def decorate(layer: Callable[..., Result]) -> Callable[..., Result]:
             @functools.wraps(layer)
             def scoped(*args: Any, name: str | None = None, **kwargs: Any) -> Result:
-                with self.parameter_scope(name or ""), self.parameter_scope(scope_name or layer.__name__):
+                with self._layer_scope(name, scope_name or layer.__name__):
                     return layer(*args, **kwargs)
 
             return scoped
@@ -99,18 +136,41 @@ class ParameterScope:
         return decorate
 
     def _path(self, name: str) -> str:
-        if not isinstance(name, str):
-            raise UsageError(f"a name is a string, not {name!r}")
-        return self._prefix + "".join(f"{part}/" for part in name.split("/") if part)
+        if not (parts := _as_prefix(name)):
+            raise UsageError("a parameter needs a name")
+        return self._scope.prefix + parts.removesuffix("/")
 
-    def _maker(self, name: str | None, kind: str, fix: bool) -> Callable[[str, Sequence[Dim], Initializer], Variable]:
+    def _stored_name(self, path: str) -> str:
+        """Paths repeat from one dict of the user's to the next, but a file needs a name for each parameter."""
+        unique = self._names.claim(path)
+        return path if self._scope.parameters is self._root.parameters else unique
+
+    @contextmanager
+    def _layer_scope(self, name: str | None, kind: str) -> Iterator[None]:
+        with self.parameter_scope("" if name is None else name), self.parameter_scope(kind):
+            yield
+
+    def _maker(self, name: str | None, kind: str, fix: bool) -> Maker:
         """A function that gives one layer's parameters."""
 
         def make(leaf: str, shape: Sequence[Dim], initializer: Initializer) -> Variable:
-            with self.parameter_scope("" if name is None else name):
-                return self.get_parameter_or_create(f"{kind}/{leaf}", shape, initializer, not fix)
+            with self._layer_scope(name, kind):
+                return self.get_parameter_or_create(leaf, shape, initializer, not fix)
 
         return make
+
+
+def _as_prefix(name: str) -> str:
+    if not isinstance(name, str):
+        raise UsageError(f"a name is a string, not {name!r}")
+    return "".join(f"{part}/" for part in name.split("/") if part)
+
+
+def parameter_shape(name: str, shape: Sequence[Dim]) -> tuple[int, ...]:
+    try:
+        return require_fixed(Variable(shape).shape)
+    except NetfmtError as error:
+        raise ShapeError(f'parameter "{name}" cannot have shape {tuple(shape)}: {error}') from None
 
 
 def glorot(
