@@ -10,7 +10,7 @@ from netfmt.errors import ShapeError, UsageError, listed, warn
 from netfmt.formats.validation import as_number
 from netfmt.model.model import Model
 from netfmt.model.tensors import Array, Tensor, array_of
-from netfmt.report.subject import Reportable, name_of
+from netfmt.report.outlined_model import Reportable, name_of
 
 
 def blend(sources: Sequence[Reportable], weights: Sequence[float] | None = None) -> Model:

@@ -12,7 +12,7 @@ from netfmt.model.text import counted, shape_text
 from netfmt.report import configs
 from netfmt.report.differences import Difference, Part, changes, one_sided
 from netfmt.report.graph_diff import GraphDiff, is_generated
-from netfmt.report.subject import Progress, Reportable, Subject
+from netfmt.report.outlined_model import OutlinedModel, Progress, Reportable
 from netfmt.report.values import distance_of
 
 # For each network of the first model, the second model's name for each of its values.
@@ -48,7 +48,7 @@ def diff(a: Reportable, b: Reportable, *, atol: float = 0, rtol: float = 0, prog
     atol, rtol = as_number("atol", atol), as_number("rtol", rtol)
     if not (atol >= 0 and rtol >= 0):
         raise UsageError(f"a tolerance must be 0 or more, but atol is {atol:g} and rtol is {rtol:g}")
-    first, second = Subject.of(a), Subject.of(b)
+    first, second = OutlinedModel.of(a), OutlinedModel.of(b)
     differences, renames = _graphs(first, second)
     pairs: list[_Pair] = []
     for found in (*_parameters(first, second, renames), *_solver_states(first, second)):
@@ -68,14 +68,14 @@ def diff(a: Reportable, b: Reportable, *, atol: float = 0, rtol: float = 0, prog
     return Comparison(first.name, second.name, not differences, len(pairs), differences)
 
 
-def _are_of_a_kind(first: Subject, second: Subject) -> bool:
+def _are_of_a_kind(first: OutlinedModel, second: OutlinedModel) -> bool:
     return first.outline.format == second.outline.format or not (first.outline.graphs and second.outline.graphs)
 
 
-def _graphs(first: Subject, second: Subject) -> tuple[list[Difference], Renames]:
+def _graphs(first: OutlinedModel, second: OutlinedModel) -> tuple[list[Difference], Renames]:
     if not _are_of_a_kind(first, second):
         return list(_across_formats(first, second)), {}
-    a, b = ({graph.name: graph for graph in subject.outline.graphs} for subject in (first, second))
+    a, b = ({graph.name: graph for graph in outlined.outline.graphs} for outlined in (first, second))
     if first.outline.format != "nnabla" and a and b:
         # The other formats hold one graph, whose name is a label or comes from the file's.
         b = dict(zip(a, b.values()))
@@ -90,7 +90,7 @@ def _graphs(first: Subject, second: Subject) -> tuple[list[Difference], Renames]
     return differences, renames
 
 
-def _across_formats(first: Subject, second: Subject) -> Iterator[Difference]:
+def _across_formats(first: OutlinedModel, second: OutlinedModel) -> Iterator[Difference]:
     """Each format has layers of its own, so only the two ends of the networks can be set side by side."""
     what = f"{first.outline.kind} -> {second.outline.kind}. Layers and configs are compared only within a format"
     yield Difference("graph", "format", what)
@@ -109,7 +109,7 @@ def _fixed_sizes(shape: OutlineShape) -> list[int | None]:
     return [dim if isinstance(dim, int) else None for dim in shape]
 
 
-def _parameters(first: Subject, second: Subject, renames: Renames) -> Iterator[Difference | _Pair]:
+def _parameters(first: OutlinedModel, second: OutlinedModel, renames: Renames) -> Iterator[Difference | _Pair]:
     a, b = first.outline.tensors, second.outline.tensors
     twins = {x: y for names in renames.values() for x, y in names.items() if x in a and y in b}
     taken = set(twins.values())
@@ -131,8 +131,8 @@ def _parameters(first: Subject, second: Subject, renames: Renames) -> Iterator[D
             yield Difference("tensors", f'"{name}"', f"added, shape {shape_text(b.lazy(name).shape)}")
 
 
-def _solver_states(first: Subject, second: Subject) -> Iterator[Difference | _Pair]:
-    a, b = ({name: s for name, s in subject.model.solver_states.items() if s} for subject in (first, second))
+def _solver_states(first: OutlinedModel, second: OutlinedModel) -> Iterator[Difference | _Pair]:
+    a, b = ({name: s for name, s in outlined.model.solver_states.items() if s} for outlined in (first, second))
     yield from one_sided("solver state", "optimizer", a, b)
     for optimizer in filter(b.__contains__, a):
         old, new, title = a[optimizer], b[optimizer], f'optimizer "{optimizer}"'
@@ -165,7 +165,7 @@ def _tensor_changes(pair: _Pair, atol: float, rtol: float) -> Iterator[Differenc
         yield Difference(part, where, f"{distance.count:,} of {a.size:,}", distance)
 
 
-def _configs(first: Subject, second: Subject, renames: Renames) -> Iterator[Difference]:
+def _configs(first: OutlinedModel, second: OutlinedModel, renames: Renames) -> Iterator[Difference]:
     a, b = first.model.proto, second.model.proto
     for name in ("global_config", "training_config"):
         old, new = (configs.plain(getattr(proto, name)) for proto in (a, b))
@@ -203,7 +203,7 @@ def _binding(entry: dict[str, Any], names: Mapping[str, str]) -> tuple[str, dict
     return renamed, entry
 
 
-def _extras(first: Subject, second: Subject) -> Iterator[Difference]:
+def _extras(first: OutlinedModel, second: OutlinedModel) -> Iterator[Difference]:
     old, new = first.outline.metadata, second.outline.metadata
     for key in {**old, **new}:
         for what in changes({"value": old.get(key)}, {"value": new.get(key)}):

@@ -11,7 +11,7 @@ from netfmt.formats.layer_names import says_nothing, title_of
 from netfmt.model.outline import GraphOutline, Layer, OutlineShape
 from netfmt.model.text import counted, printable, shape_text
 from netfmt.report.costs import multiply_adds
-from netfmt.report.subject import Loop, Subject
+from netfmt.report.outlined_model import Loop, OutlinedModel
 
 Role = Literal["input", "output", "weighted", "plain"]
 
@@ -73,15 +73,15 @@ class Diagram:
     feedback: list[tuple[Box, Box]] = field(default_factory=list)
 
 
-def diagram_of(subject: Subject, graph: GraphOutline, fold: bool) -> Diagram:
+def diagram_of(outlined: OutlinedModel, graph: GraphOutline, fold: bool) -> Diagram:
     """Weights and constants are not drawn: a layer with weights has its own colour."""
-    diagram, loops, weights = Diagram(), subject.loops_of_layers(graph), set(graph.weights)
+    diagram, loops, weights = Diagram(), outlined.loops_of_layers(graph), set(graph.weights)
     makers = {name: Box("input", name, graph.shapes.get(name)) for name in graph.inputs}
     boxes = []
     for layer in graph.layers:
         if layer.type == "Constant" and not set(layer.outputs) & set(graph.outputs):
             continue
-        heavy = multiply_adds(subject.outline.format, graph, layer) != 0
+        heavy = multiply_adds(outlined.outline.format, graph, layer) != 0
         role: Role = "weighted" if heavy and weights.intersection(layer.inputs) else "plain"
         shape = graph.shapes.get(next(iter(layer.outputs), ""))
         boxes.append(Box(role, title_of(layer, weights), shape, [layer], loops.get(layer.name, [])))

@@ -11,7 +11,7 @@ from netfmt.formats.reading import InputShapes, Plugins
 from netfmt.io.files import PathLike, replacing
 from netfmt.io.locations import as_location
 from netfmt.report.diagram import Box, Diagram, diagram_of
-from netfmt.report.subject import Loop, Reportable, Subject
+from netfmt.report.outlined_model import Loop, OutlinedModel, Reportable
 
 _SUFFIXES = (".dot", ".mmd", ".svg", ".png")
 # Fill and border.
@@ -51,8 +51,10 @@ def draw(
     suffix = ".dot" if path is None else path.suffix.lower()
     if suffix not in _SUFFIXES:
         raise UsageError(f"{path}: the name does not say what to draw. End it with: {' '.join(_SUFFIXES)}")
-    subject = Subject.of(source, input_shapes, epoch, plugin=plugin, pair_by_order=pair_by_order, encoding=encoding)
-    diagram = diagram_of(subject, subject.graph(network), fold)
+    outlined = OutlinedModel.of(
+        source, input_shapes, epoch, plugin=plugin, pair_by_order=pair_by_order, encoding=encoding
+    )
+    diagram = diagram_of(outlined, outlined.graph(network), fold)
     text = "\n".join(_mermaid(diagram) if suffix == ".mmd" else _dot(diagram)) + "\n"
     if path is not None:
         content = _rendered(text, suffix, str(path)) if suffix in (".svg", ".png") else text.encode()

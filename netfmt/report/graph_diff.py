@@ -10,7 +10,7 @@ from netfmt.model.text import shape_text
 from netfmt.report import configs
 from netfmt.report.differences import Difference, changes
 from netfmt.report.matching import Matching, Side
-from netfmt.report.subject import Subject
+from netfmt.report.outlined_model import OutlinedModel
 
 # The names that each format's writers make up for inputs, outputs and constants.
 _GENERATED = {
@@ -28,7 +28,7 @@ def is_generated(format_name: str, name: str) -> bool:
 class GraphDiff:
     """Names inside a network never count. Those of its inputs, outputs and weights do, unless they are generated."""
 
-    def __init__(self, first: Subject, a: GraphOutline, second: Subject, b: GraphOutline) -> None:
+    def __init__(self, first: OutlinedModel, a: GraphOutline, second: OutlinedModel, b: GraphOutline) -> None:
         self.format = first.outline.format
         self._title = f'network "{a.name}"'
         self._prefix = f"{self._title}, " if len(first.outline.graphs) > 1 else ""
@@ -107,7 +107,7 @@ def _origin(side: Side, name: str) -> str:
     return f"output {layer.outputs.index(name)} of {_label(layer)}" if len(layer.outputs) > 1 else _label(layer)
 
 
-def _in_full(subject: Subject, graph: GraphOutline) -> GraphOutline:
+def _in_full(outlined: OutlinedModel, graph: GraphOutline) -> GraphOutline:
     """With each nnabla function's loops and context among its arguments, and all that configs read as outputs."""
     extras = {
         function.name: {
@@ -115,32 +115,32 @@ def _in_full(subject: Subject, graph: GraphOutline) -> GraphOutline:
             for name, value in configs.plain(function).items()
             if name in ("repeat_id", "context", "repeat_param", "recurrent_param")
         }
-        for function in subject.network(graph).function
+        for function in outlined.network(graph).function
         if function.repeat_id or function.HasField("context") or function.type in ("RepeatEnd", "RecurrentOutput")
     }
     layers = [dataclasses.replace(x, arguments=x.arguments | extras.get(x.name, {})) for x in graph.layers]
     computed = {name for layer in layers for name in layer.outputs}
-    outputs = dict.fromkeys([*filter(computed.__contains__, _read_by_configs(subject, graph)), *graph.outputs])
+    outputs = dict.fromkeys([*filter(computed.__contains__, _read_by_configs(outlined, graph)), *graph.outputs])
     return dataclasses.replace(graph, layers=layers, outputs=list(outputs))
 
 
-def _read_by_configs(subject: Subject, graph: GraphOutline) -> Iterator[str]:
-    proto = subject.model.proto
+def _read_by_configs(outlined: OutlinedModel, graph: GraphOutline) -> Iterator[str]:
+    proto = outlined.model.proto
     for config in map(configs.plain, (*proto.executor, *proto.optimizer, *proto.monitor)):
         if config.get("network_name") == graph.name:
             yield from (entry.get("variable_name", "") for role in configs.roles(config) for entry in config[role])
 
 
-def _settings(subject: Subject, graph: GraphOutline) -> dict[str, Any]:
-    network = subject.network(graph)
+def _settings(outlined: OutlinedModel, graph: GraphOutline) -> dict[str, Any]:
+    network = outlined.network(graph)
     return {"batch_size": network.batch_size, "loop": {loop.id: loop.times for loop in network.repeat_info}}
 
 
-def _declarations(subject: Subject, graph: GraphOutline) -> dict[str, dict[str, Any]]:
+def _declarations(outlined: OutlinedModel, graph: GraphOutline) -> dict[str, dict[str, Any]]:
     """What the graph says about each value. A computed shape follows from the rest, and a tensor has its own."""
     computed = {name for layer in graph.layers for name in layer.outputs}
     used = (name for layer in graph.layers for name in layer.inputs)
-    variables = {variable.name: variable for variable in subject.network(graph).variable}
+    variables = {variable.name: variable for variable in outlined.network(graph).variable}
     weights = set(graph.weights)
     declared: dict[str, dict[str, Any]] = {}
     for name in dict.fromkeys((*graph.inputs, *graph.weights, *graph.outputs, *used)):

@@ -19,15 +19,15 @@ from netfmt.model.tensors import Tensors
 from netfmt.model.text import shape_text
 from netfmt.report import configs
 from netfmt.report.findings import Finding, Level, about
-from netfmt.report.subject import Subject
+from netfmt.report.outlined_model import OutlinedModel
 from netfmt.schema import messages as pb
 
 
-def check_networks(subject: Subject, graph_only: bool) -> Iterator[Finding]:
+def check_networks(outlined: OutlinedModel, graph_only: bool) -> Iterator[Finding]:
     """`graph_only` is for a kind of file that is not meant to hold weights."""
-    outline = subject.outline
+    outline = outlined.outline
     yield from (Finding("error", "graph", problem) for problem in outline.problems)
-    executed = {executor.network_name for executor in subject.model.proto.executor}
+    executed = {executor.network_name for executor in outlined.model.proto.executor}
     # The stored name of each weight that a network needs, or None.
     keys: dict[str, str | None] = {}
     # Training can start from initializers, but running cannot.
@@ -39,7 +39,7 @@ def check_networks(subject: Subject, graph_only: bool) -> Iterator[Finding]:
             needed = {name: name if name in outline.tensors else None for name in graph.weights}
         else:
             try:
-                flat = unroll(subject.network(graph))
+                flat = unroll(outlined.network(graph))
             except (GraphError, LimitError):  # It is among the problems.
                 is_complete = False
                 continue

@@ -18,7 +18,7 @@ from netfmt.io.locations import Location, PathLike, Url, as_location, files_unde
 from netfmt.io.staging import staging
 from netfmt.io.zip_reader import Member, is_junk
 from netfmt.model.model import Model
-from netfmt.report.subject import Reportable
+from netfmt.report.outlined_model import Reportable
 
 _LEFT_BY_EDITORS = re.compile(r"\.(git|idea|vscode)/.*|(.*/)?(.*~|\..*\.sw[a-p]|#.*#|\.#.*)")
 

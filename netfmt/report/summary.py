@@ -16,7 +16,7 @@ from netfmt.model.outline import GraphOutline, OutlineShape
 from netfmt.model.tensors import array_of, stored_form
 from netfmt.report import configs
 from netfmt.report.costs import multiply_adds
-from netfmt.report.subject import Loop, Progress, Reportable, Subject
+from netfmt.report.outlined_model import Loop, OutlinedModel, Progress, Reportable
 from netfmt.report.values import Statistics, statistics_of
 from netfmt.schema import messages as pb
 
@@ -114,18 +114,20 @@ def inspect(
         progress: called with the bytes read so far and the total.
         plugin, pair_by_order, encoding: as for `netfmt.load`.
     """
-    subject = Subject.of(source, input_shapes, epoch, plugin=plugin, pair_by_order=pair_by_order, encoding=encoding)
-    outline, proto = subject.outline, subject.model.proto
+    outlined = OutlinedModel.of(
+        source, input_shapes, epoch, plugin=plugin, pair_by_order=pair_by_order, encoding=encoding
+    )
+    outline, proto = outlined.outline, outlined.model.proto
     return Summary(
-        file=subject.name,
+        file=outlined.name,
         format=outline.format,
         kind=outline.kind,
         parameters=sum(tensor.size for _, tensor in outline.tensors.lazy_items()),
-        network=subject.graph(network).name if outline.graphs or network else None,
-        networks=[_network(subject, graph) for graph in outline.graphs],
-        tensors=_tensors(subject, weights, progress),
-        executors=[_executor(subject, executor) for executor in proto.executor],
-        optimizers=_optimizers(subject),
+        network=outlined.graph(network).name if outline.graphs or network else None,
+        networks=[_network(outlined, graph) for graph in outline.graphs],
+        tensors=_tensors(outlined, weights, progress),
+        executors=[_executor(outlined, executor) for executor in proto.executor],
+        optimizers=_optimizers(outlined),
         monitors=[{"name": "", "network_name": ""} | configs.plain(monitor) for monitor in proto.monitor],
         datasets=[{"name": "", "uri": ""} | configs.plain(dataset) for dataset in proto.dataset],
         training=configs.plain(proto.training_config),
@@ -144,12 +146,12 @@ def _total(counts: Iterable[int | None]) -> int | None:
     return None if None in counts else sum(filter(None, counts))
 
 
-def _network(subject: Subject, graph: GraphOutline) -> NetworkSummary:
-    uncounted, loops_of = subject.weight_sizes(graph), subject.loops_of_layers(graph)
+def _network(outlined: OutlinedModel, graph: GraphOutline) -> NetworkSummary:
+    uncounted, loops_of = outlined.weight_sizes(graph), outlined.loops_of_layers(graph)
     weights, layers = set(graph.weights), []
     for layer in graph.layers:
         loops = loops_of.get(layer.name, [])
-        cost = multiply_adds(subject.outline.format, graph, layer)
+        cost = multiply_adds(outlined.outline.format, graph, layer)
         summary = LayerSummary(
             name=layer.name,
             title=title_of(layer, weights),
@@ -173,8 +175,8 @@ def _network(subject: Subject, graph: GraphOutline) -> NetworkSummary:
     )
 
 
-def _tensors(subject: Subject, weights: bool | str, progress: Progress) -> list[TensorSummary]:
-    tensors = subject.outline.tensors
+def _tensors(outlined: OutlinedModel, weights: bool | str, progress: Progress) -> list[TensorSummary]:
+    tensors = outlined.outline.tensors
     summaries = [
         TensorSummary(name, tensor.shape, dtype, tensor.size, size, name not in tensors.frozen)
         for name, tensor in tensors.lazy_items()
@@ -197,23 +199,23 @@ def _tensors(subject: Subject, weights: bool | str, progress: Progress) -> list[
     return summaries
 
 
-def _executor(subject: Subject, executor: "pb.Executor") -> dict[str, Any]:
+def _executor(outlined: OutlinedModel, executor: "pb.Executor") -> dict[str, Any]:
     nothing = GraphOutline("", [], [], [])
-    graph = next((graph for graph in subject.outline.graphs if graph.name == executor.network_name), nothing)
+    graph = next((graph for graph in outlined.outline.graphs if graph.name == executor.network_name), nothing)
     shapes = (graph.shapes.get(entry.variable_name) for entry in executor.data_variable)
     return {
         "name": executor.name,
         "network_name": executor.network_name,
         "inputs": _values(graph, (entry.variable_name for entry in executor.data_variable)),
         "outputs": _values(graph, (entry.variable_name for entry in executor.output_variable)),
-        "image_scale": image_scale(subject.model, executor, shapes),
+        "image_scale": image_scale(outlined.model, executor, shapes),
         **configs.plain(executor),
     }
 
 
-def _optimizers(subject: Subject) -> list[dict[str, Any]]:
+def _optimizers(outlined: OutlinedModel) -> list[dict[str, Any]]:
     """State whose optimizer the file does not describe, as in a bare solver file, gets an entry too."""
-    model = subject.model
+    model = outlined.model
     described = {optimizer.name for optimizer in model.proto.optimizer}
     bare = [pb.Optimizer(name=name) for name in model.solver_states if name not in described]
     summaries = []

@@ -15,8 +15,8 @@ from netfmt.model.model import Model
 from netfmt.model.tensors import Array, Tensor, array_of
 from netfmt.report.findings import Finding, about
 from netfmt.report.model_checks import check_configs, check_networks
+from netfmt.report.outlined_model import OutlinedModel, Progress, Reportable, name_of
 from netfmt.report.storage_checks import check_storage
-from netfmt.report.subject import Progress, Reportable, Subject, name_of
 from netfmt.report.values import count_nonfinite, is_real
 
 _LEVELS = ("error", "warning", "note")
@@ -48,7 +48,7 @@ def verify(
     """
     with collecting_warnings() as caught:
         if isinstance(source, Model):
-            name, findings = "<model>", list(_check_model(Subject.of(source, input_shapes), False, progress))
+            name, findings = "<model>", list(_check_model(OutlinedModel.of(source, input_shapes), False, progress))
         else:
             reading = Reading.of(
                 source,
@@ -70,13 +70,13 @@ def _check_files(reading: Reading, progress: Progress) -> Iterator[Finding]:
     damage = list(_checksums(members))
     yield from damage
     try:
-        subject = Subject(reading.name, reading.outline(), reading.options.input_shapes)
+        outlined = OutlinedModel(reading.name, reading.outline(), reading.options.input_shapes)
     except FormatError:
         if damage:
             return
         raise
     try:
-        restore_constants(subject.model)
+        restore_constants(outlined.model)
     except ShapeError as error:
         yield Finding("error", "weights", str(error))
     if reading.format is NNP and not damage:
@@ -90,7 +90,7 @@ def _check_files(reading: Reading, progress: Progress) -> Iterator[Finding]:
     if bare := [x.name for x in reading.sources if x not in archives and not x.head().startswith(_GZIP)]:
         message = f"there is no checksum in {listed(bare)}, so damage that leaves valid values would go unseen"
         yield Finding("note", "checksum", message)
-    yield from _check_model(subject, not (archives or subject.outline.tensors), progress)
+    yield from _check_model(outlined, not (archives or outlined.outline.tensors), progress)
 
 
 def _checksums(members: list[Member]) -> Iterator[Finding]:
@@ -101,16 +101,16 @@ def _checksums(members: list[Member]) -> Iterator[Finding]:
             yield Finding("error", "checksum", str(error))
 
 
-def _check_model(subject: Subject, graph_only: bool, progress: Progress) -> Iterator[Finding]:
-    model = subject.model
-    yield from check_networks(subject, graph_only)
+def _check_model(outlined: OutlinedModel, graph_only: bool, progress: Progress) -> Iterator[Finding]:
+    model = outlined.model
+    yield from check_networks(outlined, graph_only)
     yield from check_configs(model)
-    if subject.outline.format == "nnabla":
-        sizes = subject.outline.sizes
+    if outlined.outline.format == "nnabla":
+        sizes = outlined.outline.sizes
         hdf5 = not sizes or any(name.lower().endswith(".h5") for name in sizes)
         yield from about(model.unknown_fields, "error", "nnabla", "nnabla 1.39 does not know these fields")
         yield from (Finding(level, "nnabla", message) for level, message in incompatibilities(model, hdf5=hdf5))
-    tensors = [(f'weight "{name}"', tensor) for name, tensor in subject.outline.tensors.lazy_items()]
+    tensors = [(f'weight "{name}"', tensor) for name, tensor in outlined.outline.tensors.lazy_items()]
     weights = len(tensors)
     tensors += [
         (f'solver state {key} of "{name}" in optimizer "{optimizer}"', tensor)

@@ -22,7 +22,7 @@ def serving(source: Files, *, port: int = 0, epoch: int | None = None) -> Iterat
     try:
         import netron
     except ImportError:
-        raise UsageError("view needs Netron. Install it with: pip install netron") from None
+        raise UsageError('view needs Netron. Install it with: pip install "netfmt[view]"') from None
     if port > 0xFFFF:
         raise UsageError(f"a port is at most 65535, not {port}")
     logging.getLogger("netron").setLevel(logging.WARNING)

@@ -28,7 +28,7 @@ class Loop:
 
 
 @dataclass
-class Subject:
+class OutlinedModel:
     """An outline, the name by which to speak of it, and the input shapes that it was given."""
 
     name: str
@@ -45,7 +45,7 @@ class Subject:
     @classmethod
     def of(
         cls, source: Reportable, input_shapes: InputShapes = None, epoch: int | None = None, **options: Any
-    ) -> "Subject":
+    ) -> "OutlinedModel":
         """`options` are further ones of `load`."""
         if isinstance(source, Model):
             from netfmt.formats.nnp.outline import outline_of
