@@ -1,6 +1,6 @@
 """Open a model in Netron, served to this machine only.
 
-Needs Netron: pip install netron. Runs until Ctrl-C.
+Needs the extra `view`. Runs until Ctrl-C.
 """
 
 import argparse

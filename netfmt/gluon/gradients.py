@@ -1,36 +1,14 @@
 """Changes to a training program that leave its values alone, and make its gradients agree in both frameworks."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from netfmt import functions as F
 from netfmt.graph.program import Program, rewrite
 from netfmt.graph.variable import Call, Variable, apply
+from netfmt.message.adapting import with_differentiable_steps
 
 _STRAIGHT_THROUGH = ("Round", "Ceil", "Floor", "Sign")
-
-
-def _sign(x: Variable) -> Variable:
-    return F.sign(x, alpha=0)
-
-
-def _truth(x: Variable) -> Variable:
-    return abs(_sign(x))
-
-
-# nnabla's backward pass fails at each of these, even behind an Unlink. Sign has one.
-_TESTS: dict[str, Callable[..., Variable]] = {
-    "Greater": lambda a, b: F.relu(_sign(a - b)),
-    "Less": lambda a, b: F.relu(-_sign(a - b)),
-    "GreaterEqual": lambda a, b: 1 - F.relu(-_sign(a - b)),
-    "LessEqual": lambda a, b: 1 - F.relu(_sign(a - b)),
-    "Equal": lambda a, b: 1 - _truth(a - b),
-    "NotEqual": lambda a, b: _truth(a - b),
-    "LogicalNot": lambda a: 1 - _truth(a),
-    "LogicalAnd": lambda a, b: _truth(a) * _truth(b),
-    "LogicalOr": lambda a, b: _sign(abs(a) + abs(b)),
-    "LogicalXor": lambda a, b: abs(_truth(a) - _truth(b)),
-}
 
 
 def with_flat_steps(program: Program) -> Program:
@@ -43,14 +21,11 @@ def with_flat_steps(program: Program) -> Program:
     def replace(call: Call, inputs: list[Variable | None]) -> Sequence[Variable] | None:
         if call.outputs[0] not in learned:
             return None
-        if test := _TESTS.get(call.type.removesuffix("Scalar")):
-            number = [F.constant(call.arguments["val"], (1,) * call.outputs[0].ndim)] if "val" in call.arguments else []
-            return [F.unlink(test(*inputs, *number))]
         if call.type in _STRAIGHT_THROUGH or call.arguments.get("only_index"):
             return [F.unlink(y) for y in apply(call.type, inputs, call.arguments, call.name)]
         return None
 
-    return rewrite(program, replace)
+    return with_differentiable_steps(rewrite(program, replace))
 
 
 def is_batch_norm(call: Call) -> bool:

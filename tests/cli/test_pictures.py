@@ -101,4 +101,4 @@ def test_view_refusals(cli, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         cli("view", "lenet.nnp", "--no-browser", "--port", taken.getsockname()[1]).assert_refused("in use")
     monkeypatch.setitem(sys.modules, "netron", None)
-    cli("view", "lenet.nnp").assert_refused("pip install netron")
+    cli("view", "lenet.nnp").assert_refused("netfmt[view]")

@@ -84,7 +84,7 @@ def stages_of(program: Program, known: Collection[str]) -> Stages:
     # What is ahead of a draw is its distribution, which can be compared exactly.
     fed = [x for call in program.calls if is_step(call) for x in call.present_inputs]
     fed += [x for y in drawn for x in earlier(y)]
-    orders = {}
+    orders: dict[Variable, tuple[str, int]] = {}
     for call in program.calls:
         if call.type == "TopK" and (keys := call.present_inputs[0]) in ends:
             casts = [reader.outputs[0] for reader in readers[call.outputs[1]] if reader.type == "Cast"]

@@ -116,7 +116,8 @@ def slice_(code: Writer, x: Value, *, start: Shape, stop: Shape, step: Sizes) ->
     if not keys:
         return x
     if x.origin and x.origin[0] == "slice" and not keys.keys() & x.origin[2].keys():
-        x, keys = x.origin[1], x.origin[2] | keys
+        _, x, earlier = x.origin
+        keys = earlier | keys
     y = code.let(subscript(x, keys), dtype=x.dtype)
     y.origin = "slice", x, keys
     return y
