@@ -14,8 +14,8 @@ BATCH = 3
 SHAPES = {
     "image": (BATCH, 4, 6, 5),
     "residual": (BATCH, 4, 6, 5),
-    "offset": (BATCH, 8, 6, 5),
-    "taps": (BATCH, 4, 6, 5),
+    "offset": (BATCH, 12, 6, 5),
+    "taps": (BATCH, 6, 6, 5),
     "row": (BATCH, 5),
     "state": (BATCH, 2),
     "source": (5, BATCH, 8),
@@ -59,7 +59,7 @@ CASES = {
     "LSTMCell": stepped,
     "lstm_cell": lambda PF, F, x: PF.lstm_cell(x.row, x.state, -x.state, 2, b_init=ramp, name="a"),
     "deformable": lambda PF, F, x: PF.deformable_convolution(
-        x.image, 2, (2, 2), x.offset, x.taps, pad=(1, 1), b_init=ramp
+        x.image, 2, (3, 2), x.offset, x.taps, pad=(1, 0), b_init=ramp
     ),
     "fused": lambda PF, F, x: PF.fused_batch_normalization(x.image, x.residual, param_init={"beta": ramp}),
     "fused, bare": lambda PF, F, x: PF.fused_batch_normalization(

@@ -10,9 +10,9 @@ from typing import Any
 
 from netfmt import functions as F
 from netfmt.builders.layers.initializers import Initializers, checked_param_init
-from netfmt.builders.layers.linear import LinearLayers, Transform
+from netfmt.builders.layers.linear import LinearLayers
 from netfmt.builders.layers.normalization import NormalizationLayers
-from netfmt.builders.layers.scope import dim_of, glorot
+from netfmt.builders.layers.scope import Transform, dim_of, glorot
 from netfmt.errors import ShapeError
 from netfmt.graph.dims import Dim
 from netfmt.graph.shapes.checks import expect

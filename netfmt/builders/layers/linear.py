@@ -1,19 +1,18 @@
 """Layers that multiply by a weight."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from netfmt import functions as F
 from netfmt.builders.layers.initializers import Initializer
-from netfmt.builders.layers.scope import Maker, ParameterScope, dim_of, glorot
+from netfmt.builders.layers.scope import Maker, ParameterScope, Transform, dim_of, glorot
 from netfmt.errors import ShapeError
 from netfmt.graph.dims import Dim, size_of
 from netfmt.graph.variable import Variable
 from netfmt.initializer import Rng, UniformInitializer
 
 Sizes = Sequence[int] | None
-Transform = Callable[[Variable], Variable] | None
 
 _UNIT_VARIANCE = UniformInitializer((-math.sqrt(3), math.sqrt(3)))
 
@@ -25,8 +24,8 @@ class WeightShapes(NamedTuple):
     bias: tuple[Dim, ...]
     default_init: Initializer
 
-    def make_weight(self, make: Maker, leaf: str, given: Initializer) -> Variable:
-        return make(leaf, self.weight, self.default_init if given is None else given)
+    def make_weight(self, make: Maker, leaf: str, given: Initializer, transform: Transform = None) -> Variable:
+        return make(leaf, self.weight, self.default_init if given is None else given, transform)
 
     def make_bias(self, make: Maker, given: Initializer, with_bias: bool) -> Variable | None:
         return make("b", self.bias, given) if with_bias else None
@@ -71,8 +70,8 @@ class LinearLayers(ParameterScope):
         """A fully connected layer over the axes from `base_axis` on. Parameters: `affine/W`, `affine/b`."""
         make = self._maker(name, "affine", fix_parameters)
         shapes = affine_shapes(inp, n_outmaps, base_axis, rng)
-        w = _through(apply_w, shapes.make_weight(make, "W", w_init))
-        b = _through(apply_b, make("b", shapes.bias, b_init)) if with_bias else None
+        w = shapes.make_weight(make, "W", w_init, apply_w)
+        b = make("b", shapes.bias, b_init, apply_b) if with_bias else None
         return F.affine(inp, w, b, base_axis)
 
     def convolution(
@@ -98,8 +97,8 @@ class LinearLayers(ParameterScope):
         """A convolution. Parameters: `conv/W`, `conv/b`."""
         make = self._maker(name, "conv", fix_parameters)
         shapes = convolution_shapes(inp, outmaps, kernel, base_axis, rng, group, channel_last)
-        w = _through(apply_w, shapes.make_weight(make, "W", w_init))
-        b = _through(apply_b, make("b", shapes.bias, b_init)) if with_bias else None
+        w = shapes.make_weight(make, "W", w_init, apply_w)
+        b = make("b", shapes.bias, b_init, apply_b) if with_bias else None
         return F.convolution(inp, w, b, base_axis, pad, stride, dilation, group, channel_last)
 
     def deformable_convolution(
@@ -128,8 +127,8 @@ class LinearLayers(ParameterScope):
         """A convolution whose taps are moved by `offset`. Parameters: `deformable_conv/W`, `deformable_conv/b`."""
         make = self._maker(name, "deformable_conv", fix_parameters)
         shapes = convolution_shapes(inp, outmaps, kernel, base_axis, rng, group, channel_last)
-        w = _through(apply_w, shapes.make_weight(make, "W", w_init))
-        b = _through(apply_b, make("b", shapes.bias, b_init)) if with_bias else None
+        w = shapes.make_weight(make, "W", w_init, apply_w)
+        b = make("b", shapes.bias, b_init, apply_b) if with_bias else None
         return F.deformable_convolution(
             inp, w, offset, mask, b, base_axis, pad, stride, dilation, group, deformable_group, channel_last
         )
@@ -159,8 +158,8 @@ class LinearLayers(ParameterScope):
         make = self._maker(name, "deconv", fix_parameters)
         channels = dim_of("deconvolution", inp, -1 if channel_last else base_axis)
         shape = (channels, *_filter(kernel, _share(outmaps, group), channel_last))
-        w = _through(apply_w, make("W", shape, _kernel_init(w_init, rng, kernel, channels, outmaps)))
-        b = _through(apply_b, make("b", (outmaps,), b_init)) if with_bias else None
+        w = make("W", shape, _kernel_init(w_init, rng, kernel, channels, outmaps), apply_w)
+        b = make("b", (outmaps,), b_init, apply_b) if with_bias else None
         return F.deconvolution(inp, w, b, base_axis, pad, stride, dilation, group, channel_last, output_padding)
 
     def depthwise_convolution(
@@ -222,8 +221,8 @@ class LinearLayers(ParameterScope):
     ) -> Variable:
         """Looks up a row of features for each index. Parameter: `embed/W`."""
         make = self._maker(name, "embed", fix_parameters)
-        w = make("W", (n_inputs, n_features), _UNIT_VARIANCE if initializer is None else initializer)
-        return F.embed(inp, _through(apply_w, w))
+        w = make("W", (n_inputs, n_features), _UNIT_VARIANCE if initializer is None else initializer, apply_w)
+        return F.embed(inp, w)
 
     def prelu(
         self,
@@ -242,10 +241,6 @@ class LinearLayers(ParameterScope):
 
 def _kernel_init(given: Initializer, rng: Rng | None, kernel: Sequence[int], *maps: Dim) -> Initializer:
     return glorot(given, rng, [size_of(_filter(kernel, count)) for count in maps])
-
-
-def _through(transform: Transform, parameter: Variable) -> Variable:
-    return parameter if transform is None else transform(parameter)
 
 
 def _filter(kernel: Sequence[int], channels: Dim, channel_last: bool = False) -> tuple[Dim, ...]:

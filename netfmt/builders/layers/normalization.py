@@ -189,7 +189,8 @@ class NormalizationLayers(ParameterScope):
             return y
         groups = num_groups, inp.shape[channel] // num_groups
         grouped = inp.reshape((*inp.shape[:channel], *groups, *inp.shape[channel + 1 :]))
-        return _with_statistics(y, grouped, [channel, *(axis + 1 if axis > channel else axis for axis in batch)])
+        # As in nnabla, a batch axis after the channels counts in the grouped shape.
+        return _with_statistics(y, grouped, [channel, *batch])
 
     def spectral_norm(
         self,

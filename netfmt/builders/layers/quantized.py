@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from netfmt import functions as F
 from netfmt.builders.layers.initializers import Initializer
-from netfmt.builders.layers.linear import Sizes, Transform, WeightShapes, affine_shapes, convolution_shapes
-from netfmt.builders.layers.scope import ParameterScope
+from netfmt.builders.layers.linear import Sizes, WeightShapes, affine_shapes, convolution_shapes
+from netfmt.builders.layers.scope import ParameterScope, Transform
 from netfmt.errors import UsageError
 from netfmt.graph.dims import Shape
 from netfmt.graph.variable import Variable

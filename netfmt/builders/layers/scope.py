@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +18,13 @@ from netfmt.graph.variable import Variable, producer
 from netfmt.initializer import Rng, UniformInitializer, calc_uniform_lim_glorot
 
 Result = TypeVar("Result")
-Maker = Callable[[str, Sequence[Dim], Initializer], Variable]
+Transform = Callable[[Variable], Variable] | None
+
+
+class Maker(Protocol):
+    def __call__(
+        self, leaf: str, shape: Sequence[Dim], initializer: Initializer, transform: Transform = None
+    ) -> Variable: ...
 
 
 class Parameter(Variable):
@@ -151,11 +157,12 @@ class ParameterScope:
             yield
 
     def _maker(self, name: str | None, kind: str, fix: bool) -> Maker:
-        """A function that gives one layer's parameters."""
+        """A function that gives one layer's parameters. What a `transform` creates is in the layer's scope too."""
 
-        def make(leaf: str, shape: Sequence[Dim], initializer: Initializer) -> Variable:
+        def make(leaf: str, shape: Sequence[Dim], initializer: Initializer, transform: Transform = None) -> Variable:
             with self._layer_scope(name, kind):
-                return self.get_parameter_or_create(leaf, shape, initializer, not fix)
+                parameter = self.get_parameter_or_create(leaf, shape, initializer, not fix)
+                return transform(parameter) if transform else parameter
 
         return make
 
