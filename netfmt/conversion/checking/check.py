@@ -16,7 +16,7 @@ from netfmt.conversion.checking.values import Tolerance
 from netfmt.conversion.source import SourceModel
 from netfmt.conversion.writing import Writer, WrittenModel
 from netfmt.errors import MismatchError, UnsupportedError, UsageError, collecting_warnings, listed, option, warn
-from netfmt.formats.registry import NNP, ONNX, Format
+from netfmt.formats.registry import MXNET, NNP, ONNX, Format
 from netfmt.io.files import scratch_folder
 from netfmt.model.tensors import Array
 
@@ -57,7 +57,7 @@ def _check(job: Job, sample: Mapping[str, Array], tolerance: float | None) -> Ch
         require_same_content(job.written)
     else:
         require_same_interface(job)
-    maker = FeedMaker(job.program, sample, job.saved_sizes)
+    maker = FeedMaker(job.program, sample, job.saved_sizes, stays_calibrated=job.source.reading.format is MXNET)
     try:
         _require_independent_runs(job)
         comparison = _compare(job, maker, _tolerance(job) if tolerance is None else Tolerance.of(tolerance))

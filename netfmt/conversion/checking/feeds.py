@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from netfmt.errors import NetfmtError, ShapeError, UsageError, collecting_warnings, unknown_name
+from netfmt.graph.build.constants import known_number
 from netfmt.graph.dims import (
     BATCH,
     Shape,
@@ -92,9 +93,14 @@ def sizes_in(pairs: Iterable[tuple[Shape, Sequence[object]]]) -> SizeValues:
 
 
 class FeedMaker:
-    """Makes feeds for a program. The inputs that `sample` lacks are seeded."""
+    """Makes feeds for a program. The inputs that `sample` lacks are seeded.
 
-    def __init__(self, program: Program, sample: Mapping[str, Array], saved_sizes: SizeValues) -> None:
+    `stays_calibrated` draws an input that is quantized within its range, for a source that miscomputes beyond it.
+    """
+
+    def __init__(
+        self, program: Program, sample: Mapping[str, Array], saved_sizes: SizeValues, *, stays_calibrated: bool = False
+    ) -> None:
         for name in sample.keys() - program.inputs.keys():
             raise unknown_name("input", name, program.inputs)
         self.program = program
@@ -104,6 +110,7 @@ class FeedMaker:
         self._bounds = _index_bounds(program, through_hashes=True)
         self._hard_bounds = _index_bounds(program, through_hashes=False)
         self._compared = _compared_as_they_are(program)
+        self._calibrated = _calibrated_ranges(program) if stays_calibrated else {}
         self._generator = np.random.default_rng(0)
         for name, x in sample.items():
             if x.shape != (shape := substitute(program.inputs[name].shape, self._given_sizes)):
@@ -189,6 +196,10 @@ class FeedMaker:
             return draw.integers(0, min(EXACT_INTEGERS, int(np.finfo(x.dtype).max)), shape)
         if not is_float:
             return _integers(draw, x, shape, kind)
+        if x in self._calibrated and kind in (Kind.USUAL, Kind.WIDE):
+            low, high = self._calibrated[x]
+            values = draw.standard_normal(shape) * high / 4
+            return np.asarray(values if low else np.abs(values))
         if kind is Kind.WIDE:
             return draw.integers(0, 256, shape) if len(shape) >= 4 else 5 * draw.standard_normal(shape)
         if kind is Kind.POSITIVE:
@@ -235,6 +246,16 @@ def _compared_as_they_are(program: Program) -> set[Variable]:
         if call.type in _ORDERINGS or (keeps_values and not compared.isdisjoint(call.outputs)):
             compared.update(call.present_inputs)
     return compared
+
+
+def _calibrated_ranges(program: Program) -> dict[Variable, tuple[float, float]]:
+    """The ends of the range of each value that is quantized with one known step."""
+    ranges = {}
+    for call in program.calls:
+        if call.type == "Quantize" and (step := known_number(call.present_inputs[1])):
+            levels = np.iinfo(call.outputs[0].dtype)
+            ranges[call.present_inputs[0]] = levels.min * step, levels.max * step
+    return ranges
 
 
 def _index_bounds(program: Program, *, through_hashes: bool) -> dict[Variable, int]:
