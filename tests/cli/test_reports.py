@@ -107,7 +107,9 @@ def test_diff_as_the_driver_of_git(cli):
 
 
 def test_verify(cli, model_file):
-    assert cli("verify", model_file) == (0, f"{model_file}: OK\n", "")
+    outcome = cli("verify", model_file)
+    assert (outcome.status, outcome.err) == (0, "") and f"{model_file}: OK" in outcome.out
+    assert ("would go unseen" in outcome.text) == (model_file != "lenet.nnp")
     save_changed(model_file, np.inf)
     outcome = cli("verify", model_file)
     assert outcome.status == 1 and 'error weight "fc2/affine/b" has 1 Inf' in outcome.text

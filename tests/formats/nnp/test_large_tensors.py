@@ -67,5 +67,5 @@ def test_an_error_in_the_second_half_reaches_the_caller(tmp_path):
     save_large(path := tmp_path / "a.nnp")
     model = netfmt.load(path)
     os.truncate(path, path.stat().st_size * 3 // 4)
-    with pytest.raises(netfmt.NetfmtError, match="shortened"):
+    with pytest.raises(netfmt.NetfmtError, match="while it was open"):
         model.parameters["w"]

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::netfmt.NetfmtWarning")
 REFUSED = {
     *("BoolGather", "NonZero", "Unique", "PackPaddedSequence", "PadPackedSequence", "ONNXNonMaxSuppression"),
     *("NmsDetection2d", "MaxPoolingBackward", "BitShift"),
-    *("Randint", "RandBinomial", "RandBeta", "RandGamma", "RandomChoice"),
+    *("Randint", "RandBinomial", "RandomChoice"),
 }
 
 
