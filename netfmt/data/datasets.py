@@ -20,11 +20,13 @@ import numpy as np
 
 from netfmt.data.images import IMAGE_ENDINGS, pillow
 from netfmt.data.inputs import Intake, images_in, read_input
-from netfmt.errors import FormatError, ShapeError, UsageError, listed, option
+from netfmt.errors import FormatError, ShapeError, UsageError, listed, option, warn
 from netfmt.io.files import Source, replacing
 from netfmt.io.locations import Location, reporting
 from netfmt.model.tensors import Array
 from netfmt.model.text import shape_text
+
+_OTHER_SEPARATORS = {";": "semicolons", "\t": "tabs", "|": "bars"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,13 @@ class Dataset(abc.ABC):
                 if variable in self.columns and not indexed:
                     raise FormatError(f'{name}: has two columns for "{variable}". Number them, as in {variable}__0')
                 self.columns.setdefault(variable, []).append(at)
+        for variable, places in self.columns.items():
+            numbers = [int(found[1]) for at in places if (found := re.match(r"[^:]*__(\d+)", header[at]))]
+            if numbers != sorted(numbers):
+                warn(
+                    f'{name}: the columns of "{variable}" are not in the order of their numbers. They are read from '
+                    "left to right, as nnabla reads them. Sort them if the numbers are what counts"
+                )
 
     @abc.abstractmethod
     def rows(self) -> Iterator[Row]: ...
@@ -62,10 +71,10 @@ class Dataset(abc.ABC):
         for variable in (intake.columns.get(name, name), name):
             if variable in self.columns:
                 return variable
-        is_other_separator = len(self.header) == 1 and re.search(r"[;\t|]", self.header[0])
-        advice = ". Its cells must be separated by commas" if is_other_separator else ". That must be the header"
         wanted = f'"{intake.columns.get(name, name)}" for input "{name}"'
-        raise UsageError(f"{self.name}: has no column {wanted} in its first row, {listed(self.header)}{advice}")
+        raise UsageError(
+            f"{self.name}: has no column {wanted} in its first row, {listed(self.header)}. That must be the header"
+        )
 
     def sample(self, row: Row, variable: str, name: str, intake: Intake) -> Array:
         """One row's value for an input, in that input's shape."""
@@ -106,9 +115,12 @@ class CsvDataset(Dataset):
     def __init__(self, file: Location, encoding: str | None = None) -> None:
         self._location = file
         with contextlib.closing(_csv_rows(file, encoding)) as rows:
-            _, header = next(rows, (0, []))
+            (_, header), (_, first) = next(rows, (0, [])), next(rows, (0, []))
         if not header:
             raise FormatError(f"{file}: is empty")
+        for separator, called in _OTHER_SEPARATORS.items() if len(header) == 1 else ():
+            if separator in header[0] and separator in "".join(first):
+                raise FormatError(f"{file}: its cells are separated by {called}, and must be separated by commas")
         super().__init__(str(file), file.parent, header, encoding)
 
     def rows(self) -> Iterator[Row]:
@@ -117,7 +129,8 @@ class CsvDataset(Dataset):
         for number, cells in rows:
             if len(cells) > len(self.header):
                 raise FormatError(
-                    f"{self.name}: row {number} has {len(cells)} cells, but the header has {len(self.header)}"
+                    f"{self.name}: row {number} has {len(cells)} cells, but the header has {len(self.header)}. "
+                    f"The first row must be the header, and it starts with {listed(self.header[:1])}"
                 )
             yield Row(f"{self.name}: row {number}", cells + [""] * (len(self.header) - len(cells)))
 

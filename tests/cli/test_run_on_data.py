@@ -94,7 +94,9 @@ def test_shift_jis_needs_its_flag_and_text_stays_text(cli, lines):
         (",3,-0.5", ",3,", 'row 5: in column "v__1", the cell is empty'),
         ("/2.png", "/9.png", "row 4: data/images/9.png"),
         ("m1.csv,1", "m1.csv,1,7", "row 3 has 7 cells"),
-        (",", ";", "separated by commas"),
+        (",", ";", "separated by semicolons"),
+        (",", "\t", "separated by tabs"),
+        (HEADER, f"Animals\n{HEADER}", 'must be the header, and it starts with "Animals"'),
         ("./images/1.png", "http://127.0.0.1:9/1.png", "row 3: data/http:"),
     ],
 )
@@ -102,6 +104,13 @@ def test_a_bad_row_is_named_and_nothing_is_written(cli, lines, old, new, message
     Path("data/set.csv").write_text("\n".join(lines).replace(old, new))
     cli("run", "net.nnp", "--dataset", "data/set.csv", "-o", "out.csv").assert_refused(message)
     assert not Path("out.csv").exists()
+
+
+def test_columns_out_of_order_are_read_as_nnabla_reads_them_with_a_warning(cli):
+    identity([-1, 2])
+    Path("set.csv").write_text("x__1,x__0\n5,7\n")
+    assert "not in the order of their numbers" in cli("run", "identity.nnp", "--dataset", "set.csv", "-o", "y.npz").err
+    assert np.load("y.npz")["y"].tolist() == [[5, 7]]
 
 
 def test_images_are_read_in_rgb_order_and_at_their_depth(cli):
