@@ -116,7 +116,7 @@ def _show_outcome(outcome: "FolderConversion") -> None:
         terminal.complain("warning", f"{outcome.source}: {warning}")
     if outcome.error:
         named = str(outcome.source) in outcome.error
-        terminal.say(outcome.error if named else f"{outcome.source}: {outcome.error}", "red", label="failed  ")
+        terminal.say_failure(outcome.error if named else f"{outcome.source}: {outcome.error}", "failed  ")
     else:
         check = outcome.conversion and outcome.conversion.check
         terminal.say(f"{outcome.source}: {check.summary}" if check else outcome.source, "green", label="ok      ")

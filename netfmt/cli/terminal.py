@@ -58,13 +58,21 @@ def styled(text: str, style: str | None, stream: TextIO | None = None) -> str:
 
 
 def complain(level: str, message: object) -> None:
-    """One line on stderr, however long. `level` is "error" or "warning".
-
-    Only a break before four spaces is kept, for a listing, so a name from a file cannot pass for a message of its own.
-    """
+    """One line on stderr, however long. `level` is "error" or "warning"."""
     label = styled(f"{level}:", "red" if level == "error" else "yellow", sys.stderr)
-    lines = [escaped(line, sys.stderr) for line in without_secrets(str(message)).split(_CONTINUED)]
-    write(f"netfmt: {label} {_CONTINUED.join(lines)}\n", sys.stderr)
+    write(f"netfmt: {label} {_CONTINUED.join(_lines_of(message, sys.stderr))}\n", sys.stderr)
+
+
+def say_failure(message: str, label: str) -> None:
+    """A paragraph in red, and then any listing that the message has, unwrapped."""
+    first, *listing = _lines_of(message, sys.stdout)
+    say(first, "red", label=label)
+    write("".join(f"{' ' * cell_len(label)}{line}".rstrip() + "\n" for line in listing))
+
+
+def _lines_of(message: object, stream: TextIO) -> list[str]:
+    """Only a break before four spaces is kept, for a listing, so a name from a file cannot pass for a message."""
+    return [escaped(line, stream) for line in without_secrets(str(message)).split(_CONTINUED)]
 
 
 def say(text: object = "", style: str | None = None, *, label: str = "") -> None:

@@ -35,13 +35,15 @@ from netfmt.errors import (
     on_command_line,
     warn,
 )
+from netfmt.formats.mxnet.bundles import is_bundle
 from netfmt.formats.registry import FOREIGN_GRAPHS, FORMATS, SUFFIXES, suffix_named
 from netfmt.formats.validation import as_count, as_number, wrong
+from netfmt.io.files import Source
 from netfmt.io.locations import FileInfo, Location, PathLike, as_location, files_under, reporting, without_secrets
 
 _GRAPHS = (
     *(ending for each in FORMATS if each.is_readable for ending in each.graph_endings if ending != ".nnb.h"),
-    *(".tar.gz", ".mar"),
+    *(".tar.gz", ".mar", ".zip"),
 )
 _CAUSES = {
     MismatchError: "the result differs from the source",
@@ -115,7 +117,8 @@ def convert_folder(
         raise UsageError(f"{destination}: is a file, but a folder is converted to a folder")
     require_keywords(keywords)
     files = {name: info for name, info in files_under(folder).items() if not _is_hidden(name)}
-    targets = _target_names(files, suffix, _path_within(destination, folder))
+    candidates = [name for name in files if not name.lower().endswith(".zip") or _may_hold_a_checkpoint(folder / name)]
+    targets = _target_names(candidates, suffix, _path_within(destination, folder))
     if not targets:
         raise UsageError(f"{folder}: holds no models")
     tables = OptionTables(options, targets)
@@ -162,6 +165,15 @@ def convert_folder(
 
 def _is_hidden(name: str) -> bool:
     return any(part.startswith(".") or part in ("__MACOSX", REPORT_NAME) for part in name.split("/"))
+
+
+def _may_hold_a_checkpoint(archive: Location) -> bool:
+    """Most zips beside models hold data. One that cannot be read is taken for a model, so that it is reported."""
+    try:
+        with contextlib.closing(Source.open(archive)) as source:
+            return is_bundle(source)
+    except NetfmtError:
+        return True
 
 
 def _path_within(inner: Location, outer: Location) -> str | None:

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+import zipfile
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -112,6 +113,24 @@ def test_the_survey_puts_the_operators_that_block_most_first(command):
     summary = " ".join(command("convert models out --to nnp --dry-run --jobs 1", status=2).split()).split("Failures")[1]
     assert "2 unsupported operators" in summary and summary.index("Common") < summary.index("Rare")
     assert not Path("out").exists()
+
+
+def test_a_zip_is_a_model_only_if_it_holds_a_checkpoint(folder):
+    Path("models").mkdir()
+    for name, files in ("net", netfmt.save("a-symbol.json", netfmt.load("lenet.nnp"))), ("data", [Path("lenet.nnp")]):
+        with zipfile.ZipFile(f"models/{name}.zip", "w") as archive:
+            for file in files:
+                archive.write(file, file.name)
+    assert [outcome.error for outcome in convert().values()] == [None]
+    assert left_in("out") == ["net.onnx", "netfmt-report.json"]
+
+
+def test_the_outline_of_a_plugin_is_printed_as_lines(command):
+    Path("models").mkdir()
+    symbol, _ = netfmt.save("models/a-symbol.json", netfmt.load("lenet.nnp"))
+    symbol.write_text(symbol.read_text().replace('"Pooling"', '"ForkPooling"'))
+    lines = command("convert models out --to onnx --jobs 1", status=2).splitlines()
+    assert "@netfmt.mxnet_operator('ForkPooling')" in map(str.strip, lines)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
