@@ -1,17 +1,15 @@
 import itertools
-import json
 import math
 import os
-import shutil
 import signal
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import netfmt
 from netfmt.checkpoint import CheckpointFolder, ModelSaver, SaverCollection
-from tests.support.nnp_samples import DATA, content, full
 
 
 class Agent:
@@ -98,14 +96,11 @@ def test_what_cannot_be_read_is_not_taken_for_an_empty_folder(tmp_path, unreadab
         CheckpointFolder(tmp_path / "run").latest()
 
 
-def test_the_manifest_of_the_first_release(tmp_path):
-    (tmp_path / "step-00000004-0123abcd").mkdir()
-    shutil.copy(DATA / "format-1.nnp", file := tmp_path / "step-00000004-0123abcd" / "checkpoint.model.nnp")
-    manifest = {"version": 1, "folder": file.parent.name, "files": {file.name: file.stat().st_size}, "metrics": {}}
-    (tmp_path / "step-00000004.json").write_text(json.dumps(manifest))
-    model = netfmt.Model()
-    assert CheckpointFolder(tmp_path).restore(ModelSaver("model", model)).files == [file]
-    assert content(model) == content(full())
+def test_a_checkpoint_that_the_first_release_wrote():
+    model, folder = netfmt.Model(), CheckpointFolder(Path(__file__).with_name("data") / "manifest-1")
+    checkpoint = folder.restore(ModelSaver("net", model))
+    assert (checkpoint.step, checkpoint.metrics) == (7, {"loss": 0.25})
+    assert model.parameters["w"].tolist() == [0, 1, 2]
 
 
 def test_an_error_in_a_saver_leaves_nothing(tmp_path):
