@@ -171,3 +171,14 @@ def test_everything_unsupported_is_reported_at_once():
     with pytest.raises(UnsupportedError) as refusal:
         exported(x, y)
     assert [node.type for node in refusal.value.nodes] == ["BitShift", "MaxPooling"]
+
+
+@pytest.mark.parametrize(("inner", "transpose_b"), [(3, False), (3, True), (1, False)])
+def test_a_long_stack_of_tiny_products_is_computed_at_once(inner, transpose_b):
+    shapes = (128, 1, inner), (128, 5, inner) if transpose_b else (128, inner, 5)
+    a, b = (Variable((-1, 2, *shape)) for shape in shapes)
+    model = checked(Program({"a": a, "b": b}, {"y": F.batch_matmul(a, b, transpose_b=transpose_b)}))
+    assert "MatMul" not in operators(model)
+    left, right = (random(3, 2, *shape) for shape in shapes)
+    expected = left @ (right.swapaxes(-1, -2) if transpose_b else right)
+    np.testing.assert_allclose(Session(model).run({"a": left, "b": right})["y"], expected, atol=1e-5)

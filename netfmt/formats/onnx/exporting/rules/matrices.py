@@ -3,8 +3,12 @@
 from netfmt import limits
 from netfmt.formats.onnx.exporting.steps import cut, positions, widened
 from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxWriter, Value, exports
-from netfmt.graph.dims import is_fixed, size_of
+from netfmt.graph.dims import always_at_least, is_fixed, size_of
+from netfmt.graph.dtypes import FLOAT32
 from netfmt.graph.variable import Call
+
+_TINY_MATRIX = 8
+_LONG_STACK = 256
 
 
 def _transposed(x: Value, rank: int) -> Value:
@@ -13,7 +17,31 @@ def _transposed(x: Value, rank: int) -> Value:
 
 @exports("BatchMatmul")
 def batch_matmul(op: OnnxWriter, a: Value, b: Value, *, transpose_a: bool, transpose_b: bool) -> Value:
+    if not transpose_a and _is_stack_of_tiny_products(a, b):
+        return _with_stack_last(op, a, b, transpose_b)
     return op.MatMul(_transposed(a, a.ndim) if transpose_a else a, _transposed(b, b.ndim) if transpose_b else b)
+
+
+def _is_stack_of_tiny_products(a: Value, b: Value) -> bool:
+    """Rows times small matrices, as in a decoder's attention. ONNX Runtime spends longer between those than on them."""
+    count = size_of(a.shape[:-2])
+    return (
+        a.dtype == FLOAT32
+        and a.shape[:-1] == (*b.shape[:-2], 1)
+        and all(isinstance(size, int) and 0 < size <= _TINY_MATRIX for size in b.shape[-2:])
+        and always_at_least(count, _LONG_STACK)
+    )
+
+
+def _with_stack_last(op: OnnxWriter, row: Value, matrix: Value, is_transposed: bool) -> Value:
+    """All products at once, by arithmetic along the stack."""
+    count, inner, columns = size_of(row.shape[:-2]), int(row.shape[-1]), op.result_shape[-1]
+    row, matrix = (x.reshape((count, size_of(x.shape[-2:]))).transpose([1, 0]) for x in (row, matrix))
+    if is_transposed:
+        matrix = matrix.reshape((columns, inner, count)).transpose([1, 0, 2])
+    products = row.reshape((inner, 1, count)) * matrix.reshape((inner, columns, count))
+    total = op.Sum(*op.several("Split", inner, products, split=[1] * inner, axis=0)) if inner > 1 else products
+    return total.reshape((columns, count)).transpose([1, 0]).reshape(op.result_shape)
 
 
 @exports("Einsum", limit="needs opset 12")
