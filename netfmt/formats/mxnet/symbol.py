@@ -38,6 +38,10 @@ class Node:
     subgraphs: list["Symbol"] = field(default_factory=list)
 
     @property
+    def label(self) -> str:
+        return f'{self.op} "{self.name}"'
+
+    @property
     def is_variable(self) -> bool:
         return self.op == "null"
 

@@ -63,6 +63,8 @@ def import_symbol(symbol: Symbol, arrays: Tensors, options: ReadOptions) -> Impo
     shapes = {boundary.inputs[ref]: x.shape for ref, x in boundary.values(told).items() if ref in boundary.inputs}
     walk = with_sizes_free(build, shapes)
     _warn_of_changes(boundary, matching)
+    if walk.fits:
+        warn("{} {}".format(*next(iter(walk.fits.items()))))
     unique = UniqueNames()
     program = Program(
         {name: walk.values[ref] for ref, name in boundary.inputs.items()},

@@ -33,7 +33,7 @@ class Trial(NamedTuple):
     """Shapes that may fit.
 
     With `feeds_batch`, a layer's batch is one of their sizes, and not an axis that broadcasting added. Unless it
-    `converts`, some of their free sizes have to be numbers. Without `keeps_batch`, the batch has to be 1.
+    `converts`, some of their free sizes cannot take any value. Without `keeps_batch`, the batch has to be 1.
     """
 
     shapes: Shapes
@@ -118,9 +118,8 @@ def _trial(boundary: Boundary, walk_at: WalkAt, shapes: Shapes) -> Trial | None:
                 continue
         sizes = {size: BATCH if size in batches else value for size, value in pinned.items()}
         sizes |= _equal_sizes(walk, unknowns)
-        return Trial(
-            _named(boundary, shapes, sizes, names), feeds_batch, converts=fault is None, keeps_batch=not batches
-        )
+        converts = fault is None and not walk.fits
+        return Trial(_named(boundary, shapes, sizes, names), feeds_batch, converts, keeps_batch=not batches)
 
 
 def _equal_sizes(walk: Walk, unknowns: Collection[Symbolic]) -> dict[Symbolic, Dim]:

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import netfmt
+from netfmt.errors import collecting_warnings
 from netfmt.formats.mxnet.importing import import_symbol
 from netfmt.formats.mxnet.symbol import symbol_of
 from netfmt.formats.options import ReadOptions
-from netfmt.graph.dims import size_text
+from netfmt.graph.dims import size_text, symbol
 from netfmt.message.record import inference_model
 from netfmt.model.tensors import Tensors
 from tests.support.mxnet_cases import batch_norm, convolved, dense, rnn
@@ -72,9 +73,43 @@ def test_a_stored_shape_with_several_open_sizes_tells_the_rank():
     assert shapes_of(Graph(op("relu", x(name="data", __shape__=(0, 0, 5))))) == {"data": "batch,length,5"}
 
 
-def test_sizes_that_a_dense_layer_needs_are_asked_for():
-    with pytest.raises(netfmt.UsageError, match=r'number for "height", "width".*data=-1,3,height,width'):
-        imported(Graph(dense(convolved(data(), 3), w(2, 36))))
+def halved():
+    return op("Pooling", convolved(data(), 3), kernel=(2, 2), stride=(2, 2), pool_type="max")
+
+
+def columns(features):
+    return op("transpose", features, axes=(2, 0, 1))
+
+
+@pytest.mark.parametrize(
+    ("head", "fitting", "unfit"),
+    [
+        (dense(halved(), w(2, 36)), [(6, 7), (2, 18)], (6, 8)),
+        (columns(op("squeeze", halved(), axis=2)), [(2, 9), (3, 20)], (4, 9)),
+    ],
+    ids=["dense", "squeeze"],
+)
+def test_sizes_stay_free_where_several_fit(head, fitting, unfit, tmp_path):
+    graph = Graph(head)
+    (tmp_path / "free").mkdir()
+    with collecting_warnings():
+        model = converted(graph, tmp_path / "free", input_shapes={})
+    for size in fitting:
+        feed = {"data": np.random.default_rng(0).standard_normal((2, 3, *size), np.float32)}
+        fixed = converted(graph, tmp_path, input_shapes={"data": feed["data"].shape})
+        np.testing.assert_allclose(*netfmt.run(model, feed).values(), *netfmt.run(fixed, feed).values(), atol=1e-4)
+    with pytest.raises(netfmt.NetfmtError):
+        netfmt.run(model, {"data": np.ones((2, 3, *unfit), np.float32)})
+
+
+def test_the_sizes_that_fit_a_dense_layer_are_told():
+    with pytest.warns(netfmt.NetfmtWarning, match="takes 36 values.*height = width = 6 to 7"):
+        assert shapes_of(Graph(dense(halved(), w(2, 36)))) == {"data": "batch,3,height,width"}
+
+
+def test_at_a_fixed_batch_the_sizes_of_a_dense_layer_are_asked_for():
+    with pytest.raises(netfmt.UsageError, match=r'number for "height", "width".*data=1,3,height,width'):
+        imported(Graph(dense(halved(), w(2, 36))), input_shapes={"data": (1, 3, symbol("height"), symbol("width"))})
 
 
 def test_an_open_rank_is_asked_for_with_what_is_known():

@@ -59,11 +59,6 @@ def _decoded(codes: Ints, have: Shape) -> list[Dim]:
     return dims
 
 
-@imports("_np_squeeze", limit="with no axis it needs every size, since a size of 1 would go too")
-def squeeze(x: Variable, *, axis: Ints | None = None) -> Variable:
-    return layout.squeeze(x, shapes.squeezed_axes(x, axis))
-
-
 @imports("_np_moveaxis")
 def move_axes(x: Variable, *, source: Ints, destination: Ints) -> Variable:
     moves = {from_start(to, x.ndim): from_start(axis, x.ndim) for axis, to in zip(source, destination, strict=True)}

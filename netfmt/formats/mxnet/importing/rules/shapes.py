@@ -10,6 +10,7 @@ from netfmt.errors import ShapeError
 from netfmt.formats.mxnet.attributes import Bounds, Ints
 from netfmt.formats.mxnet.importing.book import imports, one_of
 from netfmt.formats.mxnet.importing.dtypes import converted_number, number_in
+from netfmt.formats.mxnet.importing.weights import has_several_solutions
 from netfmt.graph.build import images, layout
 from netfmt.graph.build.arithmetic import add, multiply, where
 from netfmt.graph.build.constants import check_table_size, constant, full, positions, size_as_value
@@ -21,6 +22,7 @@ from netfmt.graph.shapes.checks import common, from_start, replaced
 from netfmt.graph.variable import Variable, cast
 
 _COPY, _INFER, _COPY_REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4
+_SQUEEZE_LIMIT = "with no axis it needs every size, since a size of 1 would go too"
 _PAD_MODES = {"constant": "constant", "edge": "repeat", "reflect": "reflect"}
 
 
@@ -107,18 +109,24 @@ def expand_dims(x: Variable, *, axis: int) -> Variable:
     return unsqueeze(x, [axis])
 
 
-@imports("squeeze", limit="with no axis it needs every size, since a size of 1 would go too")
+@imports("squeeze", limit=_SQUEEZE_LIMIT)
 def squeeze(x: Variable, *, axis: Ints | None = None) -> Variable:
-    axes = squeezed_axes(x, axis)
-    return layout.squeeze(x, axes) if len(axes) < x.ndim else reshape(x, (1,))
+    y = numpy_squeeze(x, axis=axis)
+    return y if y.ndim else reshape(x, (1,))
 
 
-def squeezed_axes(x: Variable, axis: Ints | None) -> Sequence[int]:
+@imports("_np_squeeze", limit=_SQUEEZE_LIMIT)
+def numpy_squeeze(x: Variable, *, axis: Ints | None = None) -> Variable:
     if axis is None:
-        return [at for at, dim in enumerate(x.shape) if not always_at_least(dim, 2) and int(dim) == 1]
+        return layout.squeeze(
+            x, [at for at, dim in enumerate(x.shape) if not always_at_least(dim, 2) and int(dim) == 1]
+        )
     for at in axis:
-        equal_size(x.shape[at], 1, f"axis {at} of {x.shape} does not have size 1")
-    return axis
+        if has_several_solutions(size := x.shape[at]):
+            x = _failing_unless_zero(maximum(size - 1, 1 - size), x)
+        else:
+            equal_size(size, 1, f"axis {at} of {x.shape} does not have size 1")
+    return layout.squeeze(x, axis)
 
 
 @imports("transpose", "_np_transpose")
