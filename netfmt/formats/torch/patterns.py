@@ -6,8 +6,11 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
 from netfmt import functions as F
-from netfmt.formats.torch.names import layer_of
+from netfmt.formats.torch.members import stored_values
+from netfmt.formats.torch.names import is_generated, layer_of
 from netfmt.graph.build.arithmetic import exact_gelu
 from netfmt.graph.build.constants import known_number
 from netfmt.graph.program import Program, calls_behind, rewrite, swap
@@ -17,6 +20,7 @@ _RECURRENT = ("RNN", "GRU", "LSTM")
 
 
 def restore_layers(program: Program) -> Program:
+    program = swap(program, _tied_heads(program))
     uses = _uses(program)
     projections = functools.cache(_separate_projections)
 
@@ -25,9 +29,11 @@ def restore_layers(program: Program) -> Program:
         if call.type == "Add2":
             for y, bias, original in zip(inputs, inputs[::-1], call.present_inputs):
                 if y and bias and uses[original] == 1 and y.shape == call.outputs[0].shape and _is_weight(bias):
-                    found = found or _with_bias(y, bias) or _as_layer_norm(y, bias)
+                    found = found or _with_bias(y, bias) or _as_layer_norm(y, bias) or _as_group_norm(y, bias)
         elif call.type == "MulScalar" and call.arguments["val"] == 0.5:
             found = _as_gelu(inputs[0])
+        elif call.type == "Mul2":
+            found = _as_tanh_gelu(*inputs)
         elif call.type == "Slice" and inputs[0] and (merged := producer(_before_reshapes(inputs[0]))):
             parts = projections(merged, inputs[0].shape[-1]) if merged.type == "Affine" else {}
             part = parts.get((call.arguments["start"][-1], call.arguments["stop"][-1]))
@@ -74,6 +80,26 @@ def _is_weight(x: Variable) -> bool:
     return stored_tensor(x) is not None and (x.need_grad or bool(x.name))
 
 
+def _tied_heads(program: Program) -> dict[Variable, Variable]:
+    """PyTorch's exporters store a head that is tied to an embedding as a nameless, transposed copy of its table."""
+
+    def matrices(function_type: str, at: int) -> list[Variable]:
+        operands = dict.fromkeys(call.present_inputs[at] for call in program.calls if call.type == function_type)
+        return [x for x in operands if x.ndim == 2 and x.need_grad and stored_tensor(x) is not None]
+
+    ties = {}
+    for table, head in itertools.product(matrices("Take", 0), matrices("Affine", 1)):
+        if (
+            is_generated(head.name)
+            and head is not table
+            and (head.shape[::-1], head.dtype) == (table.shape, table.dtype)
+        ):
+            values = stored_values(table)
+            if values.min() != values.max() and np.array_equal(values.T, stored_values(head)):
+                ties[head] = F.transpose(table, (1, 0))
+    return ties
+
+
 def _with_bias(y: Variable, bias: Variable) -> Variable | None:
     """A product or a convolution with no bias, and a vector that is added to its channels."""
     call = producer(y)
@@ -88,10 +114,22 @@ def _with_bias(y: Variable, bias: Variable) -> Variable | None:
     return apply(call.type, [x, weight, bias.reshape((bias.size,))], call.arguments, call.name)[0]
 
 
+def _before_scaling(y: Variable) -> Sequence[Variable]:
+    """The factors of a product, with a weight last. Anything else stands for both."""
+    factors = _made_by(y, "Mul2")
+    return factors[::-1] if factors and _is_weight(factors[0]) else factors or (y, y)
+
+
+def _axes_of_mean_square(mean: Variable | None, x: Variable) -> tuple[int, ...] | None:
+    """None unless `mean` is that of the squares of `x`."""
+    squares = next(iter(_made_by(mean, "Mean", keep_dims=True)), None)
+    is_square = _with_number(squares, "PowScalar", "Pow2") == (x, 2) or _made_by(squares, "Mul2") == [x, x]
+    return averaging.arguments["axes"] if is_square and mean and (averaging := producer(mean)) else None
+
+
 def _as_layer_norm(y: Variable, beta: Variable) -> Variable | None:
     """(x - mean) / sqrt(variance + eps) * gamma, as ONNX has it before opset 17."""
-    factors = _made_by(y, "Mul2")
-    standardized, gamma = factors[::-1] if factors and _is_weight(factors[0]) else factors or (y, y)
+    standardized, gamma = _before_scaling(y)
     centred, deviation = _made_by(standardized, "Div2") or (y, y)
     x, mean = _made_by(centred, "Sub2") or (y, y)
     if not (averaging := producer(mean)) or _made_by(mean, "Mean", keep_dims=True) != [x]:
@@ -99,14 +137,83 @@ def _as_layer_norm(y: Variable, beta: Variable) -> Variable | None:
     axes = averaging.arguments["axes"]
     padded, root = _with_number(deviation, "PowScalar", "Pow2")
     variance, eps = _with_number(padded, "AddScalar", "Add2")
-    squares = next(iter(_made_by(variance, "Mean", axes=axes, keep_dims=True)), None)
-    is_square = _with_number(squares, "PowScalar", "Pow2") == (centred, 2) or _made_by(squares, "Mul2") == [centred] * 2
+    is_square = _axes_of_mean_square(variance, centred) == axes
     shape = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
     if root != 0.5 or not is_square or not _is_weight(gamma) or not gamma.shape == beta.shape == shape:
         return None
     others = [axis for axis in range(x.ndim) if axis not in axes]
     fused: Variable = F.layer_normalization(x, beta, gamma, batch_axis=others, eps=eps)
     return fused
+
+
+def _as_group_norm(y: Variable, beta: Variable) -> Variable | None:
+    """PyTorch's exporters make each group one channel of an InstanceNorm, with ones and zeros for its weights."""
+
+    def is_filler(weight: Variable | None, number: int) -> bool:
+        weight = weight and _before_reshapes(weight)
+        if not weight or stored_tensor(weight) is None or not is_generated(weight.name):
+            return False
+        return bool((stored_values(weight) == number).all())
+
+    standardized, gamma = _before_scaling(y)
+    operands = _made_by(
+        grouped := _before_reshapes(standardized), "InstanceNormalization", channel_axis=1, batch_axis=(0,)
+    )
+    if len(operands) != 3 or not is_filler(operands[1], 0) or not is_filler(operands[2], 1) or y.ndim < 2:
+        return None
+    (batch, channels), groups, call = y.shape[:2], grouped.shape[1], producer(grouped)
+    is_per_channel = _is_weight(gamma) and gamma.shape == beta.shape == (1, channels, *[1] * (y.ndim - 2))
+    if (
+        not call
+        or not is_per_channel
+        or standardized.shape != y.shape
+        or grouped.shape[0] != batch
+        or channels % groups
+    ):
+        return None
+    arguments = {**call.arguments, "num_groups": groups}
+    return apply("GroupNormalization", [operands[0].reshape(y.shape), beta, gamma], arguments, call.name)[0]
+
+
+def rms_norm(y: Variable) -> tuple[Variable, Variable, float] | None:
+    """The input, the weight and the epsilon, if `y` is x / sqrt(mean(x ** 2) + eps) * weight along the last axis."""
+    scaled, gamma = _before_scaling(y)
+    x, factor = _made_by(scaled, "Mul2") or (y, y)
+    reciprocal = _made_by(factor, "RDivScalar", val=1)
+    padded, power = _with_number(reciprocal[0] if reciprocal else factor, "PowScalar", "Pow2")
+    mean, eps = _with_number(padded, "AddScalar", "Add2")
+    if power != (0.5 if reciprocal else -0.5) or _axes_of_mean_square(mean, x) != (x.ndim - 1,):
+        return None
+    return (x, gamma, eps) if _is_weight(gamma) and gamma.shape == (*[1] * (x.ndim - 1), x.shape[-1]) else None
+
+
+def guarded_softmax(y: Variable) -> tuple[Variable, int] | None:
+    """The input and the axis, if `y` is a softmax with zeros in the place of NaN, as exported attention has it."""
+    condition, zero, weights = _made_by(y, "Where") or (y, y, y)
+    softmax = producer(weights)
+    while source := _made_by(condition, "Cast"):
+        condition = source[0]
+    while source := _made_by(zero, "Broadcast") or _made_by(zero, "Reshape"):
+        zero = source[0]
+    is_zero = known_number(zero) == 0 or (
+        (call := producer(zero)) and call.type == "Constant" and not call.arguments["val"]
+    )
+    if not softmax or softmax.type != "Softmax" or _made_by(condition, "IsNaN") != [weights] or not is_zero:
+        return None
+    return softmax.present_inputs[0], softmax.arguments["axis"]
+
+
+def _as_tanh_gelu(half: Variable | None, gate: Variable | None) -> Variable | None:
+    """x * 0.5 * (tanh((x + x ** 3 * 0.044715) * sqrt(2 / pi)) + 1), as GPT-2 spells it."""
+    x, halving = _with_number(half, "MulScalar", "Mul2")
+    tanh, one = _with_number(gate, "AddScalar", "Add2")
+    polynomial, scale = _with_number(next(iter(_made_by(tanh, "Tanh")), None), "MulScalar", "Mul2")
+    linear, cubic = _made_by(polynomial, "Add2") or (None, None)
+    cube, factor = _with_number(cubic, "MulScalar", "Mul2")
+    if not x or linear is not x or _with_number(cube, "PowScalar", "Pow2") != (x, 3):
+        return None
+    is_gelu = np.allclose((halving, one, scale, factor), (0.5, 1, math.sqrt(2 / math.pi), 0.044715), rtol=2e-7, atol=0)
+    return F.gelu(x) if is_gelu else None
 
 
 def _as_gelu(doubled: Variable | None) -> Variable | None:

@@ -34,6 +34,8 @@ def nnabla_schedule(optimizer: "pb.Optimizer", rate: float) -> list[str]:
 
 def _decay(solver: "pb.Solver") -> str:
     def every(interval: int, gamma: float) -> str:
+        if gamma == 1:  # as Console writes a constant rate
+            return ""
         return f"{_number(gamma)}**step" if interval <= 1 else f"{_number(gamma)} ** (step // {interval})"
 
     def progress(length: float) -> str:
@@ -43,7 +45,7 @@ def _decay(solver: "pb.Solver") -> str:
 
     match solver.lr_scheduler_type:
         case "":
-            return every(solver.lr_decay_interval, solver.lr_decay) if 0 < solver.lr_decay != 1 else ""
+            return every(solver.lr_decay_interval, solver.lr_decay) if solver.lr_decay > 0 else ""
         case "Exponential":
             return every(solver.exponential_scheduler_param.iter_interval, solver.exponential_scheduler_param.gamma)
         case "Step":

@@ -41,11 +41,18 @@ def identifier(name: str, fallback: str) -> str:
     """Any text as a short snake_case name in ASCII, which starts with a letter. It may still be a keyword."""
     plain = unicodedata.normalize("NFKD", name[-1000:]).encode("ascii", "ignore").decode()
     words = re.findall("[a-z0-9]+", re.sub("(?<=[a-z]{2})(?=[A-Z][a-z])", "_", plain).lower())
-    while len(words) > 1 and len("_".join(words)) > _LONGEST_NAME:
-        del words[0]
     if not words or words[0][0].isdigit():
         words.insert(0, fallback)
-    return "_".join(words)[: _LONGEST_NAME + len(fallback)]
+    while len(words) > 1 and len("_".join(words)) > _LONGEST_NAME:
+        del words[_least_telling(words)]
+    return words[0][:_LONGEST_NAME] if len(words) == 1 else "_".join(words)
+
+
+def _least_telling(words: list[str]) -> int:
+    """Layers differ in their part of the model, which comes first, in their numbers, and in their last words."""
+    if words[0] in ("model", "module") and not words[1][0].isdigit():
+        return 0
+    return next((at for at in range(1, len(words) - 1) if not words[at][-1].isdigit()), 1)
 
 
 def shortest(number: float) -> float:

@@ -84,7 +84,8 @@ class Translation:
     def _write(self, name: str, program: Program, weights: dict[Variable, Value], as_tuple: bool) -> None:
         self.methods.append(method := Method(name, _RESERVED))
         code = Writer(self, method)
-        values = {x: code.weight(value.weight, value.dtype) for x, value in weights.items() if value.weight}
+        values = code.values
+        values |= {x: code.weight(value.weight, value.dtype) for x, value in weights.items() if value.weight}
         values |= {x: self._parameter(code, x) for x in program.parameters}
         arguments = {name: x for name, x in program.inputs.items() if x not in weights}
         for input_name, x in arguments.items():
@@ -97,7 +98,7 @@ class Translation:
         for call in calls:
             code.call = call
             try:
-                results = self._results(code, values, recurrent.get(call), call.outputs[0] in differentiable)
+                results = self._results(code, recurrent.get(call), call.outputs[0] in differentiable)
             except UnsupportedError as error:
                 self._refusals.add(call.type, call.name or call.type, error)
                 results = [code.let("None", y.shape, y.dtype) for y in call.outputs]
@@ -109,7 +110,7 @@ class Translation:
         computed = _reached_from(program, arguments.values())
         outputs = []
         for output_name, y in program.outputs.items():
-            value = code.cast(values[y], y.dtype)
+            value = code.value_of(y)
             if y not in computed and value.number is None:  # the caller must not get a view of a weight
                 value = code.let(f"{value}.clone()", y.shape, y.dtype)
             outputs.append(Source(text := str(value)))
@@ -127,13 +128,11 @@ class Translation:
             return code.filled(x.shape, number, dtype)
         return code.weight(Layout(x), dtype)
 
-    def _results(
-        self, code: Writer, values: dict[Variable, Value], recurrent: RecurrentWeights | None, differentiable: bool
-    ) -> list[Value]:
+    def _results(self, code: Writer, recurrent: RecurrentWeights | None, differentiable: bool) -> list[Value]:
         call = code.call
         if not is_native(call):
             raise UnsupportedError(refusal(call) or "netfmt has no PyTorch form for it")
-        inputs = [x and code.cast(values[x], x.dtype) for x in operands(call, [call] if recurrent else [])]
+        inputs = [x and code.value_of(x) for x in operands(call, [call] if recurrent else [])]
         is_widened = call.type != "Cast" and any(x and x.dtype in _UNSIGNED for x in inputs)
         if is_widened:
             if call.type not in _EXACT_MODULO_2_64 and any(x and x.dtype == np.uint64 for x in inputs):

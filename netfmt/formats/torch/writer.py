@@ -26,7 +26,7 @@ from netfmt.graph.dtypes import BOOL, FLOAT32, INT64, DType
 from netfmt.graph.free_sizes import RunTimeSizes
 from netfmt.graph.program import Program
 from netfmt.graph.rules import RuleBook
-from netfmt.graph.variable import Call
+from netfmt.graph.variable import Call, Variable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -39,6 +39,8 @@ _CAST_METHODS = {"bool": "bool", "int32": "int", "int64": "long"}
 # A size whose formula is longer than this is read from a tensor that has it.
 _LONGEST_SIZE = 24
 _FLOAT16_MAX, _FLOAT32_MAX = (float(np.finfo(dtype).max) for dtype in (np.float16, np.float32))
+# These follow the dtype of the module, where a narrower one would make them infinite or 0.
+_FLOAT32_LIMITS = {float(getattr(np.finfo(np.float32), name)): name for name in ("max", "min", "tiny")}
 
 
 def only_if(condition: Callable[[Call], bool]) -> Callable[[Function], Function]:
@@ -132,6 +134,7 @@ class Writer:
         self._noted: set[Dim] = set()
         self._shifted: dict[Dim, Dim] = {}  # each noted size, by what it is without its constant term
         self._positions: dict[Dim, Value] = {}
+        self.values: dict[Variable, Value] = {}  # all that are written so far
 
     @property
     def shape(self) -> Shape:
@@ -141,6 +144,9 @@ class Writer:
     @property
     def dtype(self) -> DType:
         return self.call.outputs[0].dtype
+
+    def value_of(self, x: Variable) -> Value:
+        return self.cast(self.values[x], x.dtype)
 
     def let(self, expression: str, shape: Shape | None = None, dtype: DType | None = None, name: str = "") -> Value:
         """A new value, by default with the shape and dtype of the result."""
@@ -199,8 +205,8 @@ class Writer:
         dtype = self.dtype if dtype is None else dtype
         if dtype.kind != "f":
             return Source(f"({bool(number) if dtype == BOOL else int(number)})")
-        if abs(number) == _FLOAT32_MAX and dtype == FLOAT32:
-            return Source(f"torch.finfo({self.members.anchor(dtype)}.dtype).{'max' if number > 0 else 'min'}")
+        if number in _FLOAT32_LIMITS and dtype == FLOAT32:
+            return Source(f"torch.finfo({self.members.anchor(dtype)}.dtype).{_FLOAT32_LIMITS[number]}")
         return Source(f"({literal(float(number) if dtype.itemsize > 4 else shortest(float(number)))})")
 
     def placement(self, dtype: DType) -> dict[str, object]:

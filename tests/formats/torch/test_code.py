@@ -16,7 +16,7 @@ from netfmt.graph.dims import BATCH, symbol
 from netfmt.graph.program import Program
 from tests.support.frameworks import ROOT
 from tests.support.lenet import lenet
-from tests.support.onnx_graphs import B, graph, weights
+from tests.support.onnx_graphs import B, Input, floats, graph, weights
 
 pytestmark = pytest.mark.filterwarnings("error::netfmt.NetfmtWarning")
 
@@ -264,6 +264,128 @@ def test_layers_that_onnx_took_apart_are_whole_again(write, in_torch):
     assert forward_of(path) == ["x = self.linear(x)", "x = self.layer_norm(x)", "return F.gelu(x)"]
     found = in_torch("result = outputs_of(load(path), [x])[0]", path=path, **case.feed(2))
     np.testing.assert_allclose(found, case.expected(2)["y"], atol=1e-5)
+
+
+def rms_norm(factor):
+    return graph(
+        f"""
+        squares = Pow(x, two)  mean = ReduceMean<axes=[-1]>(squares)  padded = Add(mean, eps)  root = Sqrt(padded)
+        factor = {factor}  scaled = Mul(x, factor)  y = Mul(gamma, scaled)
+        """,
+        opset=14,
+        x=(B, 2, 3),
+        gamma=weights(3),
+        two=2.0,
+        one=1.0,
+        eps=1e-3,
+    )
+
+
+def group_norm(scales):
+    return graph(
+        """
+        groups = Reshape(x, grouped)  standard = InstanceNormalization(groups, val_1, val_0)  shape = Shape(x)
+        back = Reshape(standard, shape)  scaled = Mul(back, gamma)  y = Add(scaled, beta)
+        """,
+        x=(B, 6, 2, 3),
+        grouped=np.array([0, 2, -1]),
+        val_1=floats(*scales),
+        val_0=floats(0, 0),
+        gamma=weights(6, 1, 1, low=1, high=2),
+        beta=weights(6, 1, 1),
+    )
+
+
+def tanh_gelu(factor):
+    return graph(
+        """
+        halved = Mul(x, half)  cube = Pow(x, three)  cubic = Mul(cube, factor)  sum = Add(x, cubic)
+        scaled = Mul(sum, scale)  tanh = Tanh(scaled)  gate = Add(tanh, one)  y = Mul(halved, gate)
+        """,
+        x=(B, 5),
+        half=0.5,
+        three=3.0,
+        factor=factor,
+        scale=(2 / np.pi) ** 0.5,
+        one=1.0,
+    )
+
+
+@pytest.mark.parametrize(
+    ("case", "near_miss", "line"),
+    [
+        (rms_norm("Div(one, root)"), rms_norm("Div(two, root)"), "return self.rmsnorm(x)"),
+        (rms_norm("Reciprocal(root)"), rms_norm("Reciprocal(padded)"), "return self.rmsnorm(x)"),
+        (group_norm([1, 1]), group_norm([1, 2]), "return self.group_norm(x)"),
+        (tanh_gelu(0.044715), tanh_gelu(0.05), "return F.gelu(x, approximate='tanh')"),
+    ],
+)
+def test_an_exported_layer_is_one_line_only_if_it_is_exactly_that_layer(write, in_torch, case, near_miss, line):
+    for each in case, near_miss:
+        path = write(each.program(training=True))
+        assert (forward_of(path) == [line]) == (each is case)
+        found = in_torch("result = outputs_of(load(path), [x])[0]", path=path, **each.feed(2))
+        np.testing.assert_allclose(found, each.expected(2)["y"], atol=1e-5)
+
+
+@pytest.mark.parametrize(("head", "is_tied"), [(weights(7, 4).T, True), (weights(4, 7), False)])
+def test_a_head_that_was_exported_as_a_copy_of_the_embedding_is_tied_to_it(write, in_torch, head, is_tied):
+    ids = Input((B, 3), "int64", 0, 7)
+    case = graph("rows = Gather(table, ids)  y = MatMul(rows, val_5)", ids=ids, table=weights(7, 4), val_5=head)
+    found, count = in_torch(
+        "module = load(path); result = outputs_of(module, [ids])[0], len(list(module.parameters()))",
+        path=write(case.program(training=True)),
+        **case.feed(2),
+    )
+    assert count == (1 if is_tied else 2)
+    np.testing.assert_allclose(found, case.expected(2)["y"], atol=1e-5)
+
+
+def test_attention_whose_keys_are_all_masked_has_a_gradient_of_zero(write, in_torch):
+    case = graph("p = Softmax(x)  empty = IsNaN(p)  y = Where(empty, zero, p)", x=(B, 2), zero=0.0)
+    found, gradient = in_torch(
+        """
+        x = torch.tensor([[-torch.inf, -torch.inf], [1, 1], [0, -torch.inf]], requires_grad=True)
+        y = load(path)(x)
+        y[:, 0].sum().backward()
+        result = y, x.grad
+        """,
+        path=write(case.program(training=True)),
+    )
+    assert found.tolist() == [[0, 0], [0.5, 0.5], [1, 0]]
+    assert gradient.tolist() == [[0, 0], [0.25, -0.25], [0, 0]]
+
+
+def test_losses_are_finite_in_half_precision_and_take_a_new_count_of_classes(write, in_torch):
+    x, label = Variable((-1, 2)), Variable((-1, 1))
+    binary = write(Program({"p": label}, {"loss": F.binary_cross_entropy(label, label)}))
+    categorical = write(Program({"x": x, "label": label}, {"loss": F.categorical_cross_entropy(x, label)}))
+    found = in_torch(
+        """
+        labels, probabilities = torch.tensor([[0], [1], [2]]).half(), torch.tensor([[1, 0, 0]] * 3).half()
+        result = load(binary).half()(labels[:2]), load(categorical).half()(probabilities, labels)
+        """,
+        binary=binary,
+        categorical=categorical,
+    )
+    assert not found[0].any()
+    np.testing.assert_allclose(found[1].ravel(), [0, 14 * np.log(2), 14 * np.log(2)], rtol=1e-3)
+
+
+def test_a_long_name_keeps_its_part_its_numbers_and_its_end(write):
+    x = h = Variable((1, 1))
+    for part in "encoder", "decoder":
+        h = F.affine(h, weight(f"model.{part}.block.3.layer.0.SelfAttention.relative_attention_bias.weight", 1, 1))
+    assert forward_of(write(Program({"x": x}, {"y": h}))) == [
+        "x = self.encoder_3_0_attention_relative_attention_bias(x)",
+        "return self.decoder_3_0_attention_relative_attention_bias(x)",
+    ]
+
+
+def test_a_rate_that_never_changes_has_no_schedule_to_override_a_new_one(converted):
+    model = lenet()
+    builders.optimizer("sgd", solvers.Sgd(), lr_scheduler=builders.exponential_scheduler(1), model=model)
+    assert "follow_schedule" not in converted(model).read_text()
 
 
 def test_a_long_chain_takes_two_names(write):

@@ -6,7 +6,7 @@ import numpy as np
 
 from netfmt.errors import UnsupportedError
 from netfmt.formats.torch.members import Sizes
-from netfmt.formats.torch.patterns import gated_activation
+from netfmt.formats.torch.patterns import gated_activation, guarded_softmax, rms_norm
 from netfmt.formats.torch.syntax import Source, call, shortest, unless
 from netfmt.formats.torch.writer import Value, Writer, dims, exports, only_if
 from netfmt.graph.dims import size_of
@@ -123,11 +123,19 @@ def multiply(code: Writer, a: Value, b: Value) -> str:
     for x, pair in (a, code.call.present_inputs), (b, code.call.present_inputs[::-1]):
         if activation := gated_activation(*pair):
             return f"F.{activation}({x})"
+    if found := rms_norm(code.call.outputs[0]):
+        return _rms_norm(code, code.value_of(found[0]), code.value_of(found[1]), shortest(found[2]))
     if b.before("cast").dtype == BOOL and a.number is None:
         b = b.before("cast")
     elif a.before("cast").dtype == BOOL and b.number is None:
         a = a.before("cast")
     return _binary(code, "{} * {}", a, b)
+
+
+def _rms_norm(code: Writer, x: Value, gamma: Value, eps: float) -> str:
+    gamma = code.reshape(gamma, x.shape[-1:])
+    layer = code.layer("nn.RMSNorm", gamma.shape, {"eps": eps}, {"weight": gamma})
+    return f"{layer}({x})" if layer else call("F.rms_norm", x, gamma.shape, gamma, eps=eps)
 
 
 @exports("Div2")
@@ -257,6 +265,8 @@ def is_special(code: Writer, x: Value) -> Value:
 @exports("Where")
 def where(code: Writer, condition: Value, a: Value, b: Value) -> str:
     """nnabla lines the condition up with the leading axes."""
+    if found := guarded_softmax(code.call.outputs[0]):
+        return call("masked_softmax", code.value_of(found[0]), dim=_softmax_dim(a, found[1]))
     mask = code.reshape(code.truth(condition), condition.shape + (1,) * (a.ndim - condition.ndim))
     return call("torch.where", *code.operands(mask, a, b, numbers=[1] if b.number is None else [2]))
 
@@ -315,14 +325,18 @@ def softplus(code: Writer, x: Value, *, beta: float) -> str:
     return call("F.softplus", x, beta=unless(shortest(beta), 1))
 
 
+def _softmax_dim(x: Value, axis: int) -> int:
+    return -1 if 1 < axis == x.ndim - 1 else axis
+
+
 @exports("Softmax")
 def softmax(code: Writer, x: Value, *, axis: int) -> str:
-    return call("F.softmax", x, dim=-1 if 1 < axis == x.ndim - 1 else axis)
+    return call("F.softmax", x, dim=_softmax_dim(x, axis))
 
 
 @exports("LogSoftmax")
 def log_softmax(code: Writer, x: Value, *, axis: int) -> str:
-    return call("F.log_softmax", x, dim=-1 if 1 < axis == x.ndim - 1 else axis)
+    return call("F.log_softmax", x, dim=_softmax_dim(x, axis))
 
 
 @exports("SquaredError")
@@ -333,6 +347,11 @@ def squared_error(code: Writer, a: Value, b: Value) -> str:
 @exports("SoftmaxCrossEntropy")
 def softmax_cross_entropy(code: Writer, x: Value, label: Value, *, axis: int) -> str:
     return call("cross_entropy", x, code.index(label), dim=axis)
+
+
+@exports("CategoricalCrossEntropy")
+def categorical_cross_entropy(code: Writer, x: Value, label: Value, *, axis: int) -> str:
+    return call("negative_log_likelihood", x, code.index(label), dim=axis)
 
 
 def _along(code: Writer, x: Value, values: Value, axis: int) -> Value | Source:
