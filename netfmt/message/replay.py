@@ -23,7 +23,7 @@ def infer_shapes(
     nodes = running_order(flat.nodes, [name for node in flat.nodes for name in node.outputs], ())
     if input_shapes:
         replay.resize(nodes, input_shapes)
-    replay.values = {name: replay.leaf(name) for name in free_inputs(nodes, ()) if name in flat.variables}
+    replay.values |= {name: replay.leaf(name) for name in free_inputs(nodes, ()) if name in flat.variables}
     problems: list[NetfmtError] = []
     with collecting_warnings():
         for node in nodes:
@@ -53,7 +53,7 @@ class Replay:
         if problems:
             saved = infer_shapes(self.flat, self.saved_batch, self.saved_batch)[0]
         if any(saved.get(name, shape) != shape for name, shape in input_shapes.items()):
-            self.resizing = Resizing(nodes, saved, outputs)
+            self.resizing = Resizing(nodes, saved, self.values, outputs)
 
     def declared(self, name: str) -> Shape:
         return tuple(self.batch if dim < 0 else dim for dim in self.flat.variables[name].shape.dim)

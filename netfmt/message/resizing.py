@@ -6,30 +6,40 @@ pooling as its kernel. At another input size nnabla would go on using those numb
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from netfmt import functions as F
 from netfmt.errors import UnsupportedError, listed, warn
+from netfmt.graph.build.constants import size_as_value
 from netfmt.graph.build.ranking import largest
-from netfmt.graph.dims import OPEN, Dim, Shape, at_batch, is_fixed, require_fixed, size_of
+from netfmt.graph.dims import OPEN, Dim, Shape, size_of
 from netfmt.graph.variable import Variable
 from netfmt.message.loops import Step
+from netfmt.message.reshaping import Merges, followed_reshape
 
 Arguments = dict[str, Any]
 
 _REDUCTIONS: dict[str, Callable[..., Variable]] = {"AveragePooling": F.mean, "SumPooling": F.sum, "MaxPooling": largest}
 _STRETCHING = ("Broadcast", "Constant")
 _BROADCASTING = ("Add2", "BcAdd2", "Sub2", "Mul2", "Div2", "Pow2", "Minimum2", "Maximum2")
-# Stands for the batch while axes are matched by their sizes. No other size is a multiple of it.
-_BATCH_PRIME = 2**31 - 1
+_NOISE = ("Rand", "Randn")
+# A slice's bound this near an end of a long axis counts from that end, as in `x[1:]`. Others may be shares of the size.
+_NEAR, _LONG_AXIS_FACTOR = 3, 4
 
 
 class Resizing:
-    """`saved` has the shape of each variable at the inputs that the network was saved with."""
+    """`saved` has each variable's shape at the inputs it was saved with. `values` fills with the new variables."""
 
-    def __init__(self, steps: Sequence[Step], saved: Mapping[str, Shape], outputs: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        saved: Mapping[str, Shape],
+        values: Mapping[str, Variable],
+        outputs: Collection[str],
+    ) -> None:
         self._saved = saved
+        self._values = values
         self._outputs = outputs
         self._changed: list[str] = []
         self._readers: dict[str, list[Step]] = defaultdict(list)
@@ -37,33 +47,59 @@ class Resizing:
             for name in step.inputs:
                 self._readers[name].append(step)
         self._stretched = {name for step in steps if step.type in _STRETCHING for name in step.outputs}
-        # For axes that a Reshape has merged, their new sizes by their saved ones, for a Reshape that undoes it.
-        self._merged: dict[tuple[Shape, Dim], Shape] = {}
+        self._merges: dict[str, Merges] = {}
+        # What each saved size has become so far, by its axis from the end.
+        self._became: dict[tuple[int, Dim], set[Dim]] = defaultdict(set)
+        # For a sum over axes that have changed, its saved number of terms and its new one.
+        self._terms: dict[str, tuple[Dim, Dim]] = {}
 
     def adapt(self, step: Step, inputs: list[Variable], arguments: Arguments) -> None:
         """Change `arguments`, or the first of `inputs`, in place. Refuses where the meaning of a size is not clear."""
         if not all(name in self._saved for name in (*step.inputs, *step.outputs[:1])):
             return
+        self._note(step, inputs, arguments)
         if step.type in _STRETCHING and self._only_meets_larger_operands(step):
             arguments["shape"] = (1,) * (len(arguments["shape"]) - (inputs[0].ndim if inputs else 0))
             arguments["shape"] += inputs[0].shape if inputs else ()
             return
-        if not inputs or (old := self._saved[step.inputs[0]]) == inputs[0].shape or len(old) != inputs[0].ndim:
-            return
-        new, result, before = inputs[0].shape, self._saved[step.outputs[0]], dict(arguments)
+        before = dict(arguments)
+        if not inputs and step.type in ("Constant", *_NOISE):
+            arguments["shape"] = tuple(now or size for now, size in zip(self._partner_sizes(step), arguments["shape"]))
+        elif inputs and len(self._saved[step.inputs[0]]) == inputs[0].ndim:
+            self._follow(step, inputs, arguments)
+        if arguments != before:
+            self._changed.append(step.name)
+
+    def _follow(self, step: Step, inputs: list[Variable], arguments: Arguments) -> None:
+        old, new, result = self._saved[step.inputs[0]], inputs[0].shape, self._saved[step.outputs[0]]
+        # The first few may have to follow though their own input has kept its shape.
         match step.type:
             case "Reshape":
-                arguments["shape"] = self._reshaped(old, new, result)
+                shape, merges = followed_reshape(old, new, result, self._merges[step.outputs[0]])
+                self._merges[step.outputs[0]] = merges
+                if (old, result) != (new, shape):
+                    arguments["shape"] = shape
             case "Interpolate":
-                end = len(old) - arguments["channel_last"]
+                end, partner = len(old) - arguments["channel_last"], self._partner_sizes(step)
                 axes = range(end - len(arguments["output_size"]), end)
-                arguments["output_size"] = tuple(_scaled(old[axis], new[axis], result[axis]) for axis in axes)
+                arguments["output_size"] = tuple(_scaled(old[at], new[at], result[at], partner[at]) for at in axes)
+            case "Broadcast" if len(old) == len(result):
+                arguments["shape"] = tuple(
+                    now if size == was else partner or size
+                    for was, now, size, partner in zip(old, new, arguments["shape"], self._partner_sizes(step))
+                )
+            case "Unpooling":
+                inputs[0] = _stretch_single_places(inputs[0], old, self._partner_sizes(step), arguments)
+            case "MulScalar" if step.inputs[0] in self._terms:
+                inputs[0] = _divide_by_terms(inputs[0], *self._terms[step.inputs[0]], arguments)
+            case _ if old == new:
+                pass
             case "ONNXResize" if arguments["sizes"]:
                 arguments["sizes"] = tuple(map(_scaled, old, new, result))
             case "AveragePooling" | "MaxPooling" | "SumPooling":
                 inputs[0] = _pool_whole_axes(step.type, inputs[0], old, arguments)
             case "Slice":
-                arguments["stop"] = _slice_stops(old, new, arguments)
+                _slice_from_the_ends(old, new, arguments)
             case "Broadcast" | "RandomCrop" | "ImageAugmentation":
                 sizes = zip(old[::-1], new[::-1], arguments["shape"][::-1])
                 kept = tuple(now if size == was else size for was, now, size in sizes)[::-1]
@@ -74,8 +110,6 @@ class Resizing:
                 inputs[1].shape == self._saved[step.inputs[1]] and result == old and old[1:] != new[1:]
             ):
                 raise UnsupportedError("its grid has the size of the saved image")
-        if arguments != before:
-            self._changed.append(step.name)
 
     def report(self) -> None:
         if self._changed:
@@ -94,54 +128,71 @@ class Resizing:
             )
         )
 
-    def _reshaped(self, old: Shape, new: Shape, target: Shape) -> Shape:
-        shape: list[Dim] = []
-        for sources, targets in _matching_axes(old, target):
-            was, now, wanted = old[sources], new[sources], target[targets]
-            if was == now:
-                shape += wanted
-            elif len(wanted) == 1:
-                self._merged[tuple(size for size in was if size != 1), size_of(now)] = tuple(
-                    size for size, saved in zip(now, was) if saved != 1
-                )
-                shape.append(size_of(now))
-            elif sizes := self._merged.get((tuple(size for size in wanted if size != 1), size_of(now))):
-                remaining = iter(sizes)
-                shape += [1 if size == 1 else next(remaining) for size in wanted]
-            elif sum(size != 1 for size in was) == 1 and (not is_fixed(now) or size_of(now) % size_of(wanted[1:]) == 0):
-                shape += [size_of(now) // size_of(wanted[1:]), *wanted[1:]]  # more blocks of the same size
-            else:
-                raise UnsupportedError(f"it turns axes of sizes {was} into {wanted}, which says nothing about {now}")
-        return tuple(shape)
+    def _note(self, step: Step, inputs: Sequence[Variable], arguments: Arguments) -> None:
+        """Remember what later steps need to know of this one."""
+        merges = Merges.joined([self._merges[name] for name in step.inputs if name in self._merges])
+        self._merges |= dict.fromkeys(step.outputs, merges)
+        for name, x in zip(step.inputs, inputs):
+            for back, (was, now) in enumerate(zip(self._saved[name][::-1], x.shape[::-1])):
+                if was != now:
+                    self._became[back, was].add(now)
+        if step.type in ("Sum", "BatchMatmul") and len(old := self._saved[step.inputs[0]]) == inputs[0].ndim:
+            axes = [-1 - arguments["transpose_a"]] if step.type == "BatchMatmul" else arguments["axes"]
+            was, now = (size_of(shape[axis] for axis in axes) for shape in (old, inputs[0].shape))
+            if was != now:
+                self._terms[step.outputs[0]] = was, now
+
+    def _partner_sizes(self, step: Step) -> list[Dim | None]:
+        """For each axis of a result that must match another operand's, the size that this has become, if known."""
+        name = step.outputs[0]
+        shape = self._saved[name]
+        sizes: list[Dim | None] = [None] * len(shape)
+        for reader in self._readers[name]:
+            is_joined = reader.type == "Concatenate"
+            if not is_joined and reader.type not in _BROADCASTING:
+                continue
+            for partner in sorted(set(reader.inputs) - {name} - self._stretched):
+                saved, known = self._saved.get(partner, ()), self._values.get(partner)
+                for axis, size in enumerate(shape if len(saved) == len(shape) else ()):
+                    became = {known.shape[axis]} if known else self._became[len(shape) - 1 - axis, size]
+                    is_free_to_differ = is_joined and axis == reader.arguments["axis"] % len(shape)
+                    if saved[axis] == size and len(became) == 1 and not is_free_to_differ:
+                        (sizes[axis],) = became
+        return sizes
 
 
-def _matching_axes(old: Shape, target: Shape) -> Iterator[tuple[slice, slice]]:
-    """The shortest runs of axes that hold the same elements before and after a Reshape."""
-    a, b = (require_fixed(at_batch(shape, _BATCH_PRIME)) for shape in (old, target))
-    i = j = 0
-    while i < len(a) or j < len(b):
-        if b[j : j + 1] == (1,) and a[i : i + 1] != (1,):
-            yield slice(i, i), slice(j, j + 1)
-            j += 1
-            continue
-        i_end, j_end = i + 1, j + 1
-        while (have := math.prod(a[i:i_end])) != (want := math.prod(b[j:j_end])) and i_end + j_end <= len(a + b):
-            i_end, j_end = i_end + (have < want), j_end + (have > want)
-        while a[i_end : i_end + 1] == (1,) and b[j_end : j_end + 1] != (1,):
-            i_end += 1
-        yield slice(i, i_end), slice(j, j_end)
-        i, j = i_end, j_end
-
-
-def _scaled(old: Dim, new: Dim, stored: Dim) -> Dim:
-    if old in (new, stored):
-        return new if old == stored else stored
-    if isinstance(old, int) and isinstance(stored, int):
+def _scaled(old: Dim, new: Dim, stored: Dim, partner: Dim | None = None) -> Dim:
+    """`partner` is the new size of what the result is added or joined to."""
+    if old == stored:
+        return new
+    if old != new and isinstance(old, int) and isinstance(stored, int):
         if stored % old == 0:
             return new * (stored // old)
         if stored > 1 and old % stored == 0:
             return new // (old // stored)
+    if partner or old == new:
+        return partner or stored
     raise UnsupportedError(f"it resizes {old} to {stored}, which is no whole-number scale")
+
+
+def _stretch_single_places(x: Variable, old: Shape, partner: Sequence[Dim | None], arguments: Arguments) -> Variable:
+    """An Unpooling of a globally pooled map fills its partner's size. No kernel can be free, so that is a Broadcast."""
+    kernel, shape = list(arguments["kernel"]), list(x.shape)
+    first = x.ndim - len(kernel) - arguments["channel_last"]
+    for axis in range(first, first + len(kernel)):
+        if old[axis] == shape[axis] == 1 and (size := partner[axis]):
+            kernel[axis - first], shape[axis] = 1, size
+            arguments["kernel"] = tuple(kernel)
+    return x if tuple(shape) == x.shape else F.broadcast(x, shape)
+
+
+def _divide_by_terms(x: Variable, old: Dim, new: Dim, arguments: Arguments) -> Variable:
+    """A sum that is divided by its number of terms, or by a multiple as a Gram matrix is, stays a mean."""
+    share = arguments["val"] * old if isinstance(old, int) and old > 1 else 0
+    if not (0 < share <= 1.001 and math.isclose(1 / share, round(1 / share), rel_tol=1e-6)):
+        return x
+    arguments["val"] = share
+    return x / size_as_value(new).reshape((1,) * x.ndim)
 
 
 def _pool_whole_axes(function_type: str, x: Variable, old: Shape, arguments: Arguments) -> Variable:
@@ -160,18 +211,23 @@ def _pool_whole_axes(function_type: str, x: Variable, old: Shape, arguments: Arg
     return _REDUCTIONS[function_type](x, free, True) if free else x
 
 
-def _slice_stops(old: Shape, new: Shape, arguments: Arguments) -> list[int]:
-    """A stop at the end of the axis follows it, if the start is in the first step or counts from the end."""
+def _slice_from_the_ends(old: Shape, new: Shape, arguments: Arguments) -> None:
+    """nnabla keeps a negative bound, and stores an open one as the size. Any other counts from the end it is near."""
     start, stop, step = (list(arguments[name]) for name in ("start", "stop", "step"))
     for axis in range(-min(map(len, (start, stop, step, old))), 0):
-        size = old[axis]
-        is_relative = stop[axis] == OPEN or (stop[axis] < 0 and step[axis] > 0)
-        if size == new[axis] or not isinstance(size, int) or is_relative:
+        size, first, last = old[axis], start[axis], stop[axis]
+        if size == new[axis] or not isinstance(size, int) or last == OPEN or (last < 0 and step[axis] > 0):
             continue
-        if not (start[axis] < step[axis] and step[axis] > 0 and stop[axis] >= size):
+        near = min(_NEAR, (size - 1) // _LONG_AXIS_FACTOR)
+        if step[axis] < 0 and first < 0 and last < -size:
+            stop[axis] = OPEN
+            continue
+        is_known = first < step[axis] or min(first, size - first) <= near
+        if not (step[axis] > 0 and is_known and min(last, size - last) <= near):
             raise UnsupportedError(
-                f"it keeps {start[axis]}:{stop[axis]} of an axis of size {size}, and the file does not say from which "
-                "end that counts"
+                f"it keeps {first}:{last} of an axis of size {size}, and the file does not say from which end "
+                "that counts"
             )
-        stop[axis] = OPEN
-    return stop
+        start[axis] = first - size if first >= max(size - near, step[axis]) else first
+        stop[axis] = OPEN if last >= size else last - size if last > near else last
+    arguments.update(start=tuple(start), stop=tuple(stop))

@@ -23,7 +23,37 @@ def unshuffle(x):
     blocks = F.transpose(F.reshape(x, (b, c, h // 2, 2, w // 2, 2)), (0, 1, 3, 5, 2, 4))
     return F.reshape(blocks, (b, 4 * c, h // 2, w // 2))
 
+def grouped(x):
+    return F.reshape(F.softmax(F.reshape(x, (x.shape[0], 2, -1)), 2), x.shape)
+
+def by_rows(x):
+    b, c, h, w = x.shape
+    return F.reshape(F.cumsum(F.reshape(F.transpose(x, (0, 2, 1, 3)), (b * h, c, w)), 1), (b, h, c, w))
+
+def time_major(x):
+    b, c, h, w = x.shape
+    return F.reshape(F.cumsum(F.reshape(F.transpose(x, (2, 0, 1, 3)), (h * b, c, w)), 1), (h, b, c, w))
+
+def gram(x):
+    rows = F.reshape(x, (*x.shape[:2], -1))
+    return F.batch_matmul(rows, rows, transpose_b=True) / (x.size // x.shape[0])
+
+def pyramid(x):
+    pooled = F.average_pooling(x, x.shape[2:])
+    stretched = F.interpolate(pooled, output_size=x.shape[2:]), F.unpooling(pooled, x.shape[2:])
+    return F.concatenate(*stretched, F.broadcast(pooled, x.shape), F.constant(1, x.shape), F.relu(x), axis=1)
+
 NETS = {
+    "grouped": grouped,
+    "by_rows": by_rows,
+    "time_major": time_major,
+    "head": lambda x: F.softmax(F.reshape(F.transpose(x, (0, 2, 3, 1)), (x.shape[0], -1, 2)), 2),
+    "gram": gram,
+    "mean": lambda x: F.sum(x, (2, 3)) / (x.shape[2] * x.shape[3]),
+    "pyramid": pyramid,
+    "odd_skip": lambda x: x + F.interpolate(x[:, :, 1:, 1:], output_size=x.shape[2:]),
+    "edges": lambda x: F.concatenate(x[:, :, :1], x[:, :, : x.shape[2] - 1], x[:, :, x.shape[2] - 1 :], axis=2),
+    "flip": lambda x: x[:, :, ::-1],
     "upscale": lambda x: F.interpolate(x, scale=(2, 4), mode="nearest"),
     "downscale": lambda x: F.interpolate(x, scale=(0.5, 0.5), mode="linear", align_corners=True),
     "global_average": lambda x: F.average_pooling(x, x.shape[2:]),
@@ -42,15 +72,18 @@ NETS = {
     "regroup": lambda x: F.reshape(x, (x.shape[0], 4, 6, x.shape[2] * x.shape[3] // 6)),
 }
 for name, net in NETS.items():
-    x = nn.Variable((2, 4, 8, 6))
-    network = dict(name="n", batch_size=2, outputs=dict(y=net(x)), names=dict(x=x))
-    save(name + ".nnp", dict(networks=[network], executors=[dict(name="e", network="n", data=["x"], output=["y"])]))
-    x = nn.Variable.from_numpy_array(np.random.RandomState(0).randn(3, 4, 12, 10).astype("f"))
-    y = net(x)
-    y.forward()
-    np.savez(name, x=x.d, y=y.d)
+    for suffix, batch, shape in ("", 2, (3, 4, 12, 10)), ("_single", 1, (3, 4, 6, 8)):
+        x = nn.Variable((batch, 4, 8, 6))
+        network = dict(name="n", batch_size=batch, outputs=dict(y=net(x)), names=dict(x=x))
+        contents = dict(networks=[network], executors=[dict(name="e", network="n", data=["x"], output=["y"])])
+        save(name + suffix + ".nnp", contents, variable_batch_size=batch > 1 and name not in ("by_rows", "time_major"))
+        x = nn.Variable.from_numpy_array(np.random.RandomState(0).randn(*shape).astype("f"))
+        y = net(x)
+        y.forward()
+        np.savez(name + suffix, x=x.d, y=y.d)
 """
 FOLLOWING = "upscale downscale global_average global_max column_sum shuffle unshuffle spatial_softmax channels"
+FOLLOWING += " grouped by_rows head gram mean pyramid odd_skip edges flip"
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +103,16 @@ def test_a_stored_size_follows_the_input(folder, name, shape, recwarn):
     program, expected = traced(folder / f"{name}.nnp", shape), np.load(folder / f"{name}.npz")
     assert any("now follow the input" in str(warning.message) for warning in recwarn) == (name != "excite")
     y = Session(to_onnx(program)).run({"x": expected["x"]})["y"]
+    assert y.shape == expected["y"].shape
+    np.testing.assert_allclose(y, expected["y"], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::netfmt.NetfmtWarning")
+@pytest.mark.parametrize("shape", [(3, 4, 6, 8), (-1, 4, "height", "width")])
+@pytest.mark.parametrize("name", ["spatial_softmax", "grouped", "by_rows", "time_major", "shuffle", "head", "pyramid"])
+def test_a_batch_of_one_and_an_image_on_its_side_change_no_count_but_are_followed(folder, name, shape):
+    expected = np.load(folder / f"{name}_single.npz")
+    y = Session(to_onnx(traced(folder / f"{name}_single.nnp", shape))).run({"x": expected["x"]})["y"]
     assert y.shape == expected["y"].shape
     np.testing.assert_allclose(y, expected["y"], rtol=1e-4, atol=1e-5)
 
