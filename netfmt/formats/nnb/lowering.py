@@ -1,6 +1,7 @@
 """Brings a Program onto the runtime's kernels, and around their traps."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,11 +19,11 @@ from netfmt.formats.nnb.settings import Settings
 from netfmt.graph import passes
 from netfmt.graph.build.constants import check_table_size, constant, folding_weights, known_values
 from netfmt.graph.build.layout import along, concatenate, placed, reshape, slice_axis, squeeze, transpose, unsqueeze
-from netfmt.graph.dims import OPEN, depends_on_data, require_fixed, size_of
+from netfmt.graph.dims import OPEN, depends_on_data, is_fixed, require_fixed, size_of
 from netfmt.graph.free_sizes import written_with_sizes_free
 from netfmt.graph.lowering import lower, refusal
 from netfmt.graph.program import Program, fix_batch, rewrite
-from netfmt.graph.variable import Call, Variable, parameter, stored_tensor
+from netfmt.graph.variable import Call, Variable, parameter, producer, stored_tensor
 from netfmt.message.float32 import lower_to_float32
 
 # Their kernels crash, or compute something else than nnabla does.
@@ -92,6 +93,10 @@ def _is_native(call: Call) -> bool:
     """Whether it is for the rules here, and not for the decompositions that all targets share."""
     if call.type == "BatchNormalization":
         return len(call.arguments["axes"]) == 1 and not call.arguments["batch_stat"] and None not in call.inputs[3:]
+    if call.type == "Interpolate":
+        shapes = call.present_inputs[0].shape, call.outputs[0].shape
+        enlarges = all(map(is_fixed, shapes)) and all(int(old) <= int(new) for old, new in zip(*shapes))
+        return enlarges and call.arguments["mode"] == "linear" and not call.arguments["channel_last"]
     return (call.type in WRITTEN_TYPES or call.type in REWRITES) and not call.arguments.get("channel_last")
 
 
@@ -115,13 +120,14 @@ def _layer_names(program: Program) -> dict[Call, str]:
 
 
 def _require_kernels(lowered: Lowered, reasons: dict[str, str]) -> None:
-    refusals = Refusals()
+    refusals, part_counts = Refusals(), Counter(_layer_names(lowered.source).values())
     for call, layer in lowered.layers.items():
         reason = _problem_of_shapes(call)
         if call.type not in WRITTEN_TYPES or not _is_native(call):
             reason = reason or reasons.get(call.type) or refusal(call) or f"the runtime has no kernel for {call.type}"
         if reason:
-            refusals.add(lowered.origins.get(layer, call).type, layer, reason)
+            # Where the importer made several calls of a layer, the last says nothing of what the layer was.
+            refusals.add((lowered.origins[layer] if part_counts[layer] == 1 else call).type, layer, reason)
     refusals.raise_any("convert to .nnb")
     for name, x in (*lowered.program.inputs.items(), *lowered.program.outputs.items()):
         if 0 in x.shape:
@@ -240,6 +246,40 @@ def batch_normalization(*inputs: Any, axes: Sizes, eps: float) -> Variable | Non
     return F.batch_normalization(x, beta, gamma, mean, variance, axes, eps=eps, batch_stat=False)
 
 
+def _fitted_kernel(x: Variable, kernel: Sizes, pad: Sizes) -> Sizes:
+    """nnabla gives a kernel that is a little larger than its padded input one place, where rounding down gives none."""
+    return tuple(min(width, int(size) + 2 * side) for width, size, side in zip(kernel, x.shape[-len(kernel) :], pad))
+
+
+@rewrites("SumPooling", ignores="channel_last")
+def sum_pooling(x: Variable, *, kernel: Sizes, stride: Sizes, ignore_border: bool, pad: Sizes) -> Variable | None:
+    fitted = _fitted_kernel(x, kernel, pad)
+    return F.sum_pooling(x, fitted, stride, pad=pad) if ignore_border and fitted != kernel else None
+
+
+@rewrites("MaxPooling", ignores="channel_last")
+def max_pooling(x: Variable, *, kernel: Sizes, stride: Sizes, ignore_border: bool, pad: Sizes) -> Variable | None:
+    """Ceil mode and SAME arrive as a Pad with -inf, which takes a buffer and has no fixed-point form."""
+    if not ignore_border:
+        return None
+    if (fitted := _fitted_kernel(x, kernel, pad)) != kernel:
+        return F.max_pooling(x, fitted, stride, pad=pad)
+    call, rank = producer(x), len(kernel)
+    if any(pad) or not call or call.type != "Pad":
+        return None
+    widths = (0,) * 2 * rank + call.arguments["pad_width"]
+    if (call.arguments["mode"], call.arguments["constant_value"]) != ("constant", -math.inf) or any(
+        widths[: -2 * rank]
+    ):
+        return None
+    before, shape = widths[-2 * rank :: 2], F.max_pooling(x, kernel, stride).shape
+    y = F.max_pooling(call.present_inputs[0], kernel, stride, ignore_border=False, pad=before)
+    misses_input = any(side >= width for side, width in zip(before, kernel))
+    if misses_input or any(int(found) < int(wanted) for found, wanted in zip(y.shape, shape)):
+        return None
+    return y[tuple(map(slice, shape))]
+
+
 @rewrites("AveragePooling", ignores="channel_last")
 def average_pooling(
     x: Variable,
@@ -252,6 +292,8 @@ def average_pooling(
     settings: Settings,
 ) -> Variable | None:
     """Below the level that can leave the padding out, it is counted, and the result corrected."""
+    if ignore_border and (fitted := _fitted_kernel(x, kernel, pad)) != kernel:
+        return F.average_pooling(x, fitted, stride, pad=pad, including_pad=including_pad)
     if including_pad or (any(pad) and (settings.api_level or math.inf) >= NEW_AVERAGE_POOLING_LEVEL):
         return None
     y = F.average_pooling(x, kernel, stride, ignore_border, pad, including_pad=True)

@@ -26,6 +26,7 @@ from netfmt.graph.build.layout import (
 )
 from netfmt.graph.build.ranking import largest, smallest
 from netfmt.graph.dims import Shape, require_fixed, size_of
+from netfmt.graph.resampling import interpolate_places
 from netfmt.graph.rules import RuleBook
 from netfmt.graph.shapes.checks import replaced
 from netfmt.graph.variable import Variable, parameter
@@ -347,9 +348,31 @@ def taken(x: Variable, axis: int, indices: Array) -> Variable:
         parts = [_run_of(columns, *run) for run in runs]
         return reshape(concatenate(parts, 1), shape)
     check_table_size(size, len(indices))
-    matrix = constant(np.arange(size)[:, None] == indices)
-    finite = arithmetic.clip(columns, -_LARGEST_FLOAT, _LARGEST_FLOAT)  # 0 times an infinity would spoil a whole row
-    return reshape(move_axis(F.affine(move_axis(finite, 1, 2), matrix, base_axis=2), 2, 1), shape)
+    return _times_matrix(_finite(x), axis, np.arange(size)[:, None] == indices)
+
+
+def _finite(x: Variable) -> Variable:
+    """In a product with a matrix, 0 times an infinity would spoil a whole row."""
+    return arithmetic.clip(x, -_LARGEST_FLOAT, _LARGEST_FLOAT)
+
+
+def _times_matrix(x: Variable, axis: int, matrix: Array) -> Variable:
+    rows = F.affine(move_axis(_around(x, axis), 1, 2), constant(matrix), base_axis=2)
+    return reshape(move_axis(rows, 2, 1), replaced(x.shape, axis, matrix.shape[1]))
+
+
+@rewrites("Interpolate", ignores="channel_last")
+def enlarged(
+    x: Variable, *, output_size: Sizes, mode: str, align_corners: bool, half_pixel: bool, half_pixel_for_nn: bool
+) -> Variable:
+    """Only linear enlargements come here. Gathering both neighbours of each place would take twice the RAM."""
+    x = _finite(x)
+    for axis, new in enumerate(output_size, x.ndim - len(output_size)):
+        if (old := int(x.shape[axis])) != new:
+            check_table_size(old, new)
+            places = interpolate_places(old, new, mode, align_corners, half_pixel, half_pixel_for_nn)
+            x = _times_matrix(x, axis, np.maximum(1 - abs(np.arange(old)[:, None] - places), 0))
+    return x
 
 
 def _runs(indices: list[int]) -> list[tuple[int, int, int]]:

@@ -105,6 +105,32 @@ def test_infinities_pass_through_choices_and_scattered_gathers(rng):
     np.testing.assert_array_equal(y[0, 0], np.max([padded[at : at + 40] for at in (0, 2, 4)], axis=0))
 
 
+@pytest.mark.parametrize(
+    ("window", "places"),
+    [(Window(3, 2).in_ceil_mode(), 3), (Window(3, 1, after=1), 5), (Window(4, 1, same="upper"), 6)],
+)
+def test_uneven_max_pooling_takes_no_padded_copy(window, places, rng):
+    image = -rng.random((6, 6), np.float32)
+    network, (y,) = on_board(of_one_input((1, 1, 6, 6), lambda x: max_pool(x, [window, window])), image)
+    assert "Pad" not in {function.type for function in network.functions}
+    starts = np.arange(places) * window.stride - window.padding(6)[0]
+    spans = [slice(max(start, 0), start + window.kernel) for start in starts]
+    np.testing.assert_array_equal(y[0, 0], [[image[rows, columns].max() for columns in spans] for rows in spans])
+
+
+@pytest.mark.parametrize(("pooling", "value"), [(F.max_pooling, 6), (F.average_pooling, 3), (F.sum_pooling, 9)])
+def test_a_kernel_that_is_wider_than_its_input_is_cut_to_it(pooling, value):
+    network, (y,) = on_board(of_one_input((1, 1, 1, 3), lambda x: pooling(x, (1, 4), (2, 2))), [1, 2, 6])
+    assert (network.functions[0].arguments["kernel"], y.item()) == ((1, 3), value)
+
+
+def test_a_bilinear_enlargement_holds_nothing_larger_than_its_result():
+    program = of_one_input((1, 1, 2, 8), lambda x: F.interpolate(x, (3, 15), "linear", align_corners=True))
+    network, (y,) = on_board(program, [np.arange(8) * 2, np.arange(8) * 2 + 20])
+    np.testing.assert_allclose(y[0, 0], np.arange(15) + np.array([[0], [10], [20]]), 1e-6)
+    assert max(memory.size for memory in network.buffers) == y.nbytes
+
+
 @pytest.mark.parametrize(("rows", "implement"), [(3, 0), (2000, 1)])
 def test_an_affine_of_many_rows_has_a_bias_for_each_or_the_other_kernel(rows, implement):
     network, _ = on_board(of_one_input((rows, 2), lambda x: netfmt.Layers(seed=0).affine(x, 4)), np.zeros((rows, 2)))
@@ -132,6 +158,12 @@ def test_all_that_has_no_kernel_is_listed(tmp_path):
         netfmt.convert(source, tmp_path / "waves.nnb")
     assert {node.type for node in caught.value.nodes} == {"Sinc", "Sort"}
     assert not (tmp_path / "waves.nnb").exists()
+
+
+def test_a_layer_of_many_calls_is_refused_by_the_one_that_has_no_kernel():
+    with pytest.raises(UnsupportedError) as caught:
+        on_board(of_one_input((1, 3), lambda x: F.tanh(F.sort(x))))
+    assert [(node.type, node.name) for node in caught.value.nodes] == [("Sort", "y")]
 
 
 def test_the_buffers_of_a_residual_network_are_near_the_peak():
