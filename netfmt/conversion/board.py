@@ -94,7 +94,7 @@ class Written:
 
 
 def write(path: Path, program: Program, options: WriteOptions) -> Written:
-    settings, given = Settings.of(options.format_options), options.format_options.get("calibration")
+    settings, given = Settings.of(options.format_options, program), options.format_options.get("calibration")
     lowered = lowered_for_board(program, settings)
     samples, spreads = None, {}
     if given:

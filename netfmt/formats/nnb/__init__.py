@@ -49,7 +49,7 @@ def write_program(destination: Destination, suffix: str, program: "Program", opt
     from netfmt.formats.nnb.lowering import lowered_for_board
     from netfmt.formats.nnb.settings import Settings
 
-    settings = Settings.of(options.format_options)
+    settings = Settings.of(options.format_options, program)
     lowered = lowered_for_board(program, settings)
     return writing.save(destination, suffix, lowered, writing.planned_network(lowered, settings), options)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from netfmt.errors import UsageError, listed, option, warn
 from netfmt.formats.nnb.encodings import BITS, FIXED8, FIXED16, FLOAT32, MOST_FRACTION_BITS, SIGN, Encoding
-from netfmt.formats.nnb.faults import MOST_FAST_PIXELS
+from netfmt.formats.nnb.faults import BOOKKEEPING_BYTES, MOST_FAST_PIXELS
 from netfmt.formats.nnb.function_ids import SELECTING
 from netfmt.formats.nnb.lowering import Lowered
 from netfmt.formats.nnb.rounding import rounded_weight
@@ -23,7 +23,7 @@ _LINEAR = ("Affine", "Convolution")
 WEIGHTED = (*_LINEAR, "Deconvolution")
 # These gain nothing from a finer output than their input. The second kind is wrong with one, or saturates before it.
 _KEEPING_Q = (*SELECTING, "Pad", "Shift", "Maximum2", "Minimum2", "MaximumScalar", "MinimumScalar", "Abs")
-_NEEDING_ONE_Q = ("Add2", "Sub2", "AddScalar", "AveragePooling")
+_NEEDING_ONE_Q = ("Add2", "Sub2", "AddScalar", "AveragePooling", "Concatenate")
 # All that stay in fixed point between two quantized layers. The rest write floats.
 _FOLLOWING = (
     *_KEEPING_Q,
@@ -31,9 +31,10 @@ _FOLLOWING = (
     *("Mul2", "MulScalar", "RSubScalar", "BatchNormalization", "LeakyReLU", "PReLU", "ELU", "SELU", "CELU", "CReLU"),
     *("Sigmoid", "Swish", "Tanh"),
 )
-_FLOAT_ONLY = ("Concatenate", "BatchMatmul")
 # The fraction bits of the input and the weight, with the integer bits of the sum. That leaves 2 of 31 spare.
 _SUM_BITS = 29
+# An average of so many values is far finer than they are, and its floats take little room.
+_WIDE_AVERAGE = 8
 
 
 @dataclass
@@ -41,7 +42,8 @@ class Encodings:
     """How each call reads and writes. The writer converts a value that is held in another way.
 
     `noise` estimates what each layer with quantized weights loses in them and in its output. `weights` are to be
-    stored in place of the Program's own. `nonnegative` are the values that no sample took below 0.
+    stored in place of the Program's own. `nonnegative` are the values that no sample took below 0, and
+    `worth_rounding` those that may take two more functions to be rounded instead of truncated.
     """
 
     inputs: dict[Call, list[Encoding]] = field(default_factory=dict)
@@ -49,6 +51,7 @@ class Encodings:
     noise: dict[str, float] = field(default_factory=dict)
     weights: dict[Variable, Array] = field(default_factory=dict)
     nonnegative: set[Variable] = field(default_factory=set)
+    worth_rounding: set[Variable] = field(default_factory=set)
 
 
 def root_of(x: Variable) -> Variable:
@@ -104,6 +107,7 @@ class _Chooser:
         self._keep_to_the_rules()
         self._warn()
         chosen = Encodings(nonnegative={x for x, spread in self.spreads.items() if spread.low >= 0})
+        chosen.worth_rounding = self._worth_rounding()
         for call, (inputs, outputs) in self.uses.items():
             chosen.inputs[call] = [Encoding(kind, self.q[x, kind]) for x, kind in inputs]
             chosen.outputs[call] = [Encoding(kind, self.q[y, kind]) for y, kind in outputs]
@@ -117,6 +121,13 @@ class _Chooser:
                 layer = self.lowered.layers[call]
                 chosen.noise[layer] = chosen.noise.get(layer, 0) + noise
         return chosen
+
+    def _worth_rounding(self) -> set[Variable]:
+        """Not what is also read as floats, which would take a buffer more, nor the input of each step of a loop."""
+        floats = {x for inputs, _ in self.uses.values() for x, kind in inputs if kind == FLOAT32}
+        layers = (inputs for call, (inputs, _) in self.uses.items() if call.type in _LINEAR)
+        steps = {x for (x, _), (weight, _), *_ in layers if len(self.readers[weight]) > 1}
+        return self.readers.keys() - floats - steps - self.ends
 
     def _rounded_weight(self, call: Call, encodings: list[Encoding]) -> Array | None:
         """None where the nearest values will do: in 16 bits, with no samples, or for a weight that layers share."""
@@ -190,7 +201,7 @@ class _Chooser:
         if call.type in ("Tanh", "Sigmoid"):
             flat = (4 if call.type == "Tanh" else 8) * (1 if self.settings.quantize == FIXED8 else 2)
             return -flat, flat
-        return (low, high) if call.type in SELECTING and len(call.outputs) == 1 else EVERYTHING
+        return (low, high) if call.type in (*SELECTING, "Concatenate") and len(call.outputs) == 1 else EVERYTHING
 
     def _is_fast(self, call: Call) -> bool:
         return has_fast_kernel(call) and not self.settings.implements.get(self.lowered.layers[call])
@@ -237,7 +248,10 @@ class _Chooser:
 
     def _other_types(self, call: Call) -> tuple[list[str], list[str]]:
         operands = [root_of(x) for x in call.present_inputs]
-        if call.type in _FLOAT_ONLY or (self._is_kept(call) and call.type in WEIGHTED):
+        if call.type == "Concatenate":
+            kind = self._joined_type(call)
+            return [kind] * len(operands), [kind]
+        if self._is_float_only(call) or (self._is_kept(call) and call.type in WEIGHTED):
             return [FLOAT32] * len(operands), [FLOAT32] * len(call.outputs)
         inputs, quantize = [self._as_held(x) for x in operands], self.settings.quantize
         if call.type == "Deconvolution" and operands[1] not in self.pins and stored_tensor(operands[1]) is not None:
@@ -245,19 +259,35 @@ class _Chooser:
         fixed = next((kind for kind in inputs if kind in (FIXED16, FIXED8)), None)
         return inputs, [self._output_type(call, y, fixed) for y in call.outputs]
 
+    def _joined_type(self, call: Call) -> str:
+        """In fixed point a Concatenate takes up to two functions for each part, which must not outweigh its floats."""
+        parts, y, quantize = [root_of(x) for x in call.present_inputs], call.outputs[0], self.settings.quantize
+        pays = 4 * int(y.size) >= 2 * len(parts) * BOOKKEEPING_BYTES
+        if not quantize or not pays or self._is_kept(call) or y in self.ends or y not in self.leads_to_layer:
+            return FLOAT32
+        return next((kind for kind in (quantize, FIXED16) if all(self._can_be(x, kind) for x in (*parts, y))), FLOAT32)
+
+    def _is_float_only(self, call: Call) -> bool:
+        return call.type == "BatchMatmul" or (call.type == "Concatenate" and self._joined_type(call) == FLOAT32)
+
     def _output_type(self, call: Call, y: Variable, of_input: str | None) -> str:
         if self._is_kept(call) or y in self.ends or call.type not in _FOLLOWING:
             return FLOAT32
         if y in self.pins:
             return self.pins[y].type
+        if call.type == "AveragePooling" and int(call.present_inputs[0].size) >= _WIDE_AVERAGE * int(y.size):
+            return FLOAT32
         readers, kind = self.readers[y], of_input or self.settings.quantize
         if not kind or not self._can_be(y, kind):
             return FLOAT32
-        if not of_input:  # this saves the function that would convert it
-            return kind if readers and all(map(self._is_quantized_layer, readers)) else FLOAT32
-        stays_fixed = any(self._is_quantized_layer(reader) or reader.type in _FOLLOWING for reader in readers)
+        if not of_input:  # this saves the function that would convert it, but truncates, which 8 bits cannot afford
+            return kind if kind == FIXED16 and readers and all(map(self._is_quantized_layer, readers)) else FLOAT32
+        stays_fixed = any(
+            self._is_quantized_layer(reader) or (reader.type in _FOLLOWING and not self._is_float_only(reader))
+            for reader in readers
+        )
         is_useful = call.type in SELECTING or (y in self.leads_to_layer and stays_fixed)
-        return kind if is_useful and not (readers and all(r.type in _FLOAT_ONLY for r in readers)) else FLOAT32
+        return kind if is_useful and not (readers and all(map(self._is_float_only, readers))) else FLOAT32
 
     # Fraction bits
 
@@ -268,7 +298,12 @@ class _Chooser:
             return q
         spread = self._spread(x)
         assert spread is not None
-        return spread.best_q(kind, self.needed.get(x, EVERYTHING), is_complete=stored_tensor(x) is not None)
+        is_stored = stored_tensor(x) is not None
+        q = spread.best_q(kind, self.needed.get(x, EVERYTHING), is_complete=is_stored)
+        # The range ends one step short of a power of two, which would shrink every +1 of a binary weight.
+        if is_stored and q and spread.high > Encoding(kind, q).bounds[1]:
+            return q - 1 if np.array_equal(Encoding(kind, q - 1).nearest(x.d), x.d) else q
+        return q
 
     def _pinned_q(self, use: Use) -> int | None:
         pin = self.pins.get(use[0])
@@ -307,7 +342,9 @@ class _Chooser:
             integer_bits = max(BITS[kind] - 1 - spread.widest_q(kind) for spread in spreads)
         else:
             integer_bits = BITS[kind] - 2 - self.q[output]
-        while self.q[x] + self.q[weight] > max(_SUM_BITS - max(integer_bits, 0), 0):
+        # An output that a neighbour made coarser holds more than its samples, and the sum must not wrap before it.
+        most = min(_SUM_BITS - max(integer_bits, 0), self.q[output] + BITS[kind])
+        while self.q[x] + self.q[weight] > max(most, 0):
             self.q[max((use for use in (weight, x) if self.q[use]), key=self._spare_bits)] -= 1
 
     def _spare_bits(self, use: Use) -> tuple[bool, int]:

@@ -9,6 +9,7 @@ from netfmt import limits
 from netfmt.errors import FormatError, UsageError, listed, option
 from netfmt.formats.nnb.encodings import FIXED8, FIXED16, MOST_FRACTION_BITS
 from netfmt.formats.validation import wrong
+from netfmt.graph.program import Program
 from netfmt.io.files import Source
 
 _TYPE = re.compile(r"(FLOAT32|SIGN|FIXED16|FIXED8)(?:_(\d{1,2}))?", re.IGNORECASE)
@@ -35,7 +36,7 @@ class Settings:
     file_name: str = ""
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Settings":
+    def of(cls, options: Mapping[str, Any], program: Program) -> "Settings":
         quantize, keep_float = options.get("quantize"), tuple(options.get("keep_float") or ())
         if quantize is not None and (not isinstance(quantize, str) or quantize not in (FIXED16, FIXED8)):
             raise wrong(option("quantize"), f'"{FIXED16}" or "{FIXED8}"', quantize)
@@ -45,11 +46,21 @@ class Settings:
             )
         if options.get("nnb_settings") is not None:
             source = Source.open(options["nnb_settings"])
-            return cls(options.get("api_level"), quantize, keep_float, *_read_settings(source), source.name)
+            pins, implements = _read_settings(source)
+            ours = _names_in_loops(program)
+            pins = {ours.get(name, name): pin for name, pin in pins.items()}
+            implements = {ours.get(name, name): number for name, number in implements.items()}
+            return cls(options.get("api_level"), quantize, keep_float, pins, implements, source.name)
         for keyword in ("calibration", "keep_float"):
             if options.get(keyword) and not quantize:
                 raise UsageError(f"{option(keyword)} is for quantizing, so give {option('quantize')} too")
         return cls(options.get("api_level"), quantize, keep_float)
+
+
+def _names_in_loops(program: Program) -> dict[str, str]:
+    """nnabla's converter writes Tanh_Loop_3 for what nnabla itself, and so netfmt, calls Tanh_Loop[3]."""
+    names = {name for call in program.calls for name in (call.name, *(y.name for y in call.outputs))}
+    return {theirs: name for name in names if (theirs := re.sub(r"\[(\d+)\]", r"_\1", name)) not in names}
 
 
 def _read_settings(source: Source) -> tuple[dict[str, Pin], dict[str, int]]:

@@ -1,6 +1,8 @@
 """Lays a lowered Program out as the runtime's variables and functions, and writes the file or the C array."""
 
 import dataclasses
+import itertools
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from netfmt.errors import warn
 from netfmt.formats.left_out import warn_of_losses
 from netfmt.formats.nnb import c_header
 from netfmt.formats.nnb.buffers import plan_buffers
-from netfmt.formats.nnb.encodings import FLOAT, Encoding
+from netfmt.formats.nnb.encodings import FIXED8, FLOAT, Encoding
 from netfmt.formats.nnb.faults import ram_faults, running_faults, traps
 from netfmt.formats.nnb.file import Function, Memory, Network, View, serialize
 from netfmt.formats.nnb.function_ids import NEW_AVERAGE_POOLING, NEW_AVERAGE_POOLING_LEVEL, OLDEST_IDS
@@ -76,6 +78,9 @@ class _Layout:
         """The kernels that compute in float have few traps, so those are what a function falls back on."""
         count = len(call.present_inputs)
         inputs, outputs = self._encodings.inputs.get(call, [FLOAT] * count), [FLOAT] * len(call.outputs)
+        if call.type == "Concatenate" and inputs[0].is_fixed:
+            self._held[call.outputs[0]] = {inputs[0]: self._joined(call, inputs[0])}
+            return
         choices = [(inputs, self._encodings.outputs.get(call, outputs)), (inputs, outputs), ([FLOAT] * count, outputs)]
         inputs, outputs = next((pair for pair in choices if not any(traps(self._draft(call, *pair)))), choices[-1])
         function = self._draft(call, inputs, outputs)
@@ -130,13 +135,31 @@ class _Layout:
             self._views[key] = _stored_view(np.broadcast_to(values, draft.shape), draft.encoding)
         return self._views[key]
 
+    def _joined(self, call: Call, encoding: Encoding) -> View:
+        """Concatenate is wrong in fixed point. Equal parts are stacked, and others are padded with zeros and added."""
+        shape, name, axis = _shape(call.outputs[0]), self._layers[call], call.arguments["axis"]
+        rows, width = math.prod(shape[:axis]), math.prod(shape[axis:])
+        views = [self.view(x, encoding) for x in call.present_inputs]
+        parts = [dataclasses.replace(view, shape=(rows, view.size // rows)) for view in views]
+        if len({part.shape for part in parts}) == 1:
+            stacked = _new_view((rows, len(parts), width // len(parts)), encoding)
+            return dataclasses.replace(self._append("Stack", parts, stacked, name, axis=1), shape=shape)
+        starts = itertools.accumulate((part.shape[1] for part in parts), initial=0)
+        padded = (
+            self._padded(part, start, _new_view((rows, width), encoding), name) for part, start in zip(parts, starts)
+        )
+        total = next(padded)
+        for term in padded:
+            total = self._append("Add2", [total, term], _new_view((rows, width), encoding), name, inplace=False)
+        return dataclasses.replace(total, shape=shape)
+
+    def _padded(self, part: View, start: int, result: View, name: str) -> View:
+        margins = start, result.shape[-1] - start - part.shape[-1]
+        return self._append("Pad", [part], result, name, pad_width=margins, mode="constant", constant_value=0.0)
+
     def _clear(self, view: View, name: str) -> None:
         """BatchMatmul adds to its output. MulScalar by 0 would keep a NaN there for good, so this pads a zero."""
-        arguments = {"pad_width": (0, view.size - 1), "mode": "constant", "constant_value": 0.0}
-        flat = View((view.size,), FLOAT, view.memory)
-        self.functions.append(
-            Function(OLDEST_IDS["Pad"], [_stored_view(np.zeros(1), FLOAT)], [flat], arguments, 0, name)
-        )
+        self._padded(_stored_view(np.zeros(1), FLOAT), 0, View((view.size,), FLOAT, view.memory), name)
 
     def view(self, x: Variable, encoding: Encoding) -> View:
         root = root_of(x)
@@ -165,17 +188,22 @@ class _Layout:
         return self._views[key]
 
     def _converted(self, x: Variable, view: View, encoding: Encoding) -> View:
-        """A kernel truncates. Where no value is negative, adding half a step makes that round."""
-        result = _new_view(view.shape, encoding)
-        rounds = encoding.is_fixed and encoding.type != view.encoding.type and x in self._encodings.nonnegative
-        kind, arguments = ("AddScalar", {"val": encoding.step / 2}) if rounds else ("Identity", {})
-        self.functions.append(Function(OLDEST_IDS[kind], [view], [result], arguments, name=x.name))
+        """A kernel truncates. Half a step more makes that round if no value is negative, and else it takes a Round."""
+        if encoding.is_fixed and encoding.type != view.encoding.type and x in self._encodings.nonnegative:
+            return self._append("AddScalar", [view], _new_view(view.shape, encoding), x.name, val=encoding.step / 2)
+        if encoding.type == FIXED8 and view.encoding == FLOAT and x in self._encodings.worth_rounding:
+            steps = self._append("MulScalar", [view], _new_view(view.shape, FLOAT), x.name, val=1 / encoding.step)
+            whole = self._append("Round", [steps], _new_view(view.shape, FLOAT), x.name)
+            return self._append("MulScalar", [whole], _new_view(view.shape, encoding), x.name, val=encoding.step)
+        return self._append("Identity", [view], _new_view(view.shape, encoding), x.name)
+
+    def _append(self, kind: str, inputs: list[View], result: View, name: str, **arguments: object) -> View:
+        """A function that no call of the Program stands for."""
+        self.functions.append(Function(OLDEST_IDS[kind], inputs, [result], arguments, name=name))
         return result
 
     def _copy(self, view: View, shape: tuple[int, ...]) -> View:
-        copy = _new_view(shape, view.encoding)
-        self.functions.append(Function(OLDEST_IDS["Reshape"], [view], [copy], {"shape": shape}))
-        return copy
+        return self._append("Reshape", [view], _new_view(shape, view.encoding), "", shape=shape)
 
     def output(self, y: Variable) -> View:
         """The caller reads an output from a buffer that a function has written."""

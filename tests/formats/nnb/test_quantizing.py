@@ -145,6 +145,53 @@ def test_the_traps_of_fixed_point_kernels_are_avoided(tmp_path, kind, rng):
     assert error_on(source, tmp_path / "net.nnb", samples[:1]) < 0.05
 
 
+@pytest.mark.parametrize(("kind", "share", "tolerance"), [("fixed16", 0.65, 1e-3), ("fixed8", 0.35, 0.06)])
+@pytest.mark.parametrize(("maps", "axis"), [((4, 4), 1), ((2, 6, 3), 1), ((4, 4), 3)])
+def test_branches_are_joined_in_fixed_point(tmp_path, kind, share, tolerance, maps, axis, rng):
+    layers, x = netfmt.Layers(seed=0), netfmt.Variable([-1, 1, 20, 20])
+    parts = [F.relu(layers.convolution(x, count, (3, 3), name=f"a{at}")) for at, count in enumerate(maps)]
+    parts[0] = parts[0][..., : 11 if axis == 3 else None]
+    source = saved(tmp_path / "net.nnp", {"x": x}, y=layers.convolution(F.concatenate(*parts, axis=axis), 1, (1, 1)))
+    samples = rng.random((10, 1, 20, 20), np.float32)
+    plain = netfmt.convert(source, tmp_path / "net.nnb", check=False).board
+    small = netfmt.convert(source, tmp_path / "net.nnb", quantize=kind, calibration={"x": samples}).board
+    assert sum(small.buffers) < share * sum(plain.buffers) + samples[0].nbytes
+    assert error_on(source, tmp_path / "net.nnb", samples[:1]) < tolerance
+
+
+def results_in_fixed8(tmp_path, samples, build, **options):
+    """The outputs for the first sample."""
+    samples = np.float32(samples)
+    x = netfmt.Variable([-1, *samples.shape[1:]])
+    source = saved(tmp_path / "net.nnp", {"x": x}, y=build(x))
+    netfmt.convert(source, tmp_path / "net.nnb", quantize="fixed8", calibration={"x": samples}, **options)
+    return netfmt.run(tmp_path / "net.nnb", {"x0": samples[:1]})["y0"].ravel()
+
+
+@pytest.mark.parametrize(("before", "steps"), [(F.identity, [11, -11, 120]), (F.relu, [11, 0, 120])])
+def test_floats_are_rounded_to_fixed8_and_weights_of_one_are_exact(tmp_path, before, steps):
+    samples = np.tile(np.array([10.9, -10.9, 120]) / 128, (5, 1, 1, 1))
+    y = results_in_fixed8(tmp_path, samples, lambda x: F.convolution(before(x), weights([[[[1]]]], "w")))
+    assert (y * 128).tolist() == steps
+
+
+def test_a_wide_average_is_finer_than_its_values(tmp_path):
+    def build(x):
+        means = F.global_average_pooling(F.convolution(x, weights([[[[1]]]], "a")))
+        return F.affine(means, weights([[1]], "b"))
+
+    samples = np.tile(np.eye(1, 16).reshape(4, 4) * 100, (5, 1, 1, 1))
+    assert results_in_fixed8(tmp_path, samples, build).tolist() == [100 / 16]
+
+
+def test_a_sum_whose_output_is_made_coarse_does_not_wrap_before_it(tmp_path, rng):
+    x = netfmt.Variable([-1, 4])
+    h = F.affine(x, weights(rng.random((4, 4)) / 4, "fine")) + F.affine(x, weights(rng.random((4, 4)) * 90, "coarse"))
+    source = saved(tmp_path / "net.nnp", {"x": x}, y=F.affine(F.relu(h), weights(np.eye(4), "last")))
+    netfmt.convert(source, tmp_path / "net.nnb", quantize="fixed16", calibration={"x": rng.random((10, 4))})
+    assert list(running_faults(network_in(tmp_path / "net.nnb"))) == []
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -196,6 +243,16 @@ def test_settings_that_break_a_rule_are_changed_with_a_warning(with_settings):
     types, warnings = with_settings("variables: {x: FIXED8_2, w: FIXED8_1, h: FIXED8_6}")
     assert types == ["fixed8_2", "fixed8_1", "fixed8_3", "fixed8_3"]
     assert '"h" got fewer fraction bits' in warnings
+
+
+def test_settings_name_the_passes_of_a_loop_as_the_converter_does(tmp_path):
+    x = netfmt.Variable([-1, 2])
+    h = F.affine(x, weights(np.eye(2), "w")).apply(name="Affine_Loop[3]")
+    source = saved(tmp_path / "net.nnp", {"x": x}, y=F.tanh(h))
+    (tmp_path / "settings.yaml").write_text("variables: {w: FIXED8, Affine_Loop_3: FIXED8_5}")
+    with pytest.warns(NetfmtWarning, match="was not measured"):
+        netfmt.convert(source, tmp_path / "net.nnb", nnb_settings=tmp_path / "settings.yaml")
+    assert layers_of(tmp_path / "net.nnb")[0][3] == fixed8(5)
 
 
 def test_samples_choose_the_fraction_bits_that_settings_leave_open(with_settings, rng):
