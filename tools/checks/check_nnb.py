@@ -24,8 +24,6 @@ from netfmt.formats.nnb.file import Function, Memory, Network, parse
 from netfmt.io.files import Source
 
 LENET_BYTES, LENET_AGREEMENT, BUFFERS_OVER_PEAK = 95_000, 0.97, 1.1
-# The recurrent cases have more functions than this, and the purely convolutional ones fewer.
-UNROLLED_FUNCTIONS = 150
 # A float32 sum can fall on the other side of a rounding step than the board's integer one, and later layers carry that.
 READING_TOLERANCE = {"fixed16": 0.002, "fixed8": 0.02}
 
@@ -88,6 +86,13 @@ def buffers_over_peak(network, *, in_place):
     return sum(memory.size for memory in network.buffers) / peak_bytes(lifetimes(unshared, functions))
 
 
+def is_convolutional(network):
+    """A recurrent network is not, even with a Convolution in it. Its steps share their weights."""
+    layers = [function for function in network.functions if function.type in ("Affine", "Convolution")]
+    is_recurrent = len({layer.inputs[1].memory for layer in layers}) < len(layers)
+    return not is_recurrent and any(layer.type == "Convolution" for layer in layers)
+
+
 def case_faults(board, source, target):
     with np.load(source.with_suffix(".npz")) as arrays:
         given = {key[3:]: arrays[key] for key in arrays if key.startswith("in:")}
@@ -97,10 +102,9 @@ def case_faults(board, source, target):
     (exact, *_), ratio = board(target.read_bytes()).run(feed), buffers_over_peak(network, in_place=False)
     line = f"{source.name:40} {len(network.buffers):2} buffers, {ratio:.2f} of the peak"
     line += f" ({buffers_over_peak(network, in_place=True):.2f} in place)"
-    is_convolutional = any(function.type == "Convolution" for function in network.functions)
-    if ratio > BUFFERS_OVER_PEAK and is_convolutional and len(network.functions) < UNROLLED_FUNCTIONS:
+    if ratio > BUFFERS_OVER_PEAK and is_convolutional(network):
         yield f"{source.name}: its buffers are {ratio:.2f} times the peak"
-    for kind, tolerance in READING_TOLERANCE.items():
+    for kind, tolerance in READING_TOLERANCE.items() if given else ():  # some cases have no input to calibrate
         netfmt.convert(source, target, input_shapes=shapes, quantize=kind, calibration=given, check=False)
         on_board, *_ = board(target.read_bytes()).run(feed)
         read = netfmt.run(target, {f"x{position}": x for position, x in enumerate(feed)})["y0"]
