@@ -1,12 +1,68 @@
-"""Prints what a board needs for an .nnb file."""
+"""Reads the samples for quantizing, and prints what a board needs for an .nnb file."""
 
+import argparse
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from netfmt.cli import terminal
+from netfmt.cli import inputs, terminal
+from netfmt.errors import NetfmtError, ShapeError, UsageError, naming, warn
 from netfmt.model.text import counted, shape_text
 
 if TYPE_CHECKING:
     from netfmt.conversion.board_report import BoardReport, Quantization
+    from netfmt.data.datasets import Dataset
+    from netfmt.data.inputs import Intake
+    from netfmt.model.tensors import Array
+
+# A training set may not fit in memory, and more rows choose no better fraction bits.
+_MOST_ROWS = 1000
+
+
+def read_calibration(arguments: argparse.Namespace, files: Sequence[str] | None) -> "dict[str, Array]":
+    """What `run` takes with -i or --dataset, for the model in `files`, or with None for every model of a folder."""
+    from netfmt.data.datasets import CsvDataset
+    from netfmt.data.inputs import holds_images, name_and_file
+
+    given = {text: name_and_file(text) for text in arguments.calibration}
+    tables = {text: named for text, named in given.items() if named[1].suffix.lower() == ".csv"}
+    has_images = any(holds_images(file) for _, file in given.values())
+    arrays = inputs.read([text for text in given if text not in tables], arguments, files)
+    if not (tables or has_images):
+        return arrays
+    if files is None:
+        raise UsageError("how a dataset is read depends on the model, so a folder of models takes .npy and .npz alone")
+    intake = inputs.intake(arguments, files)
+    arrays = {intake.input_for(name): samples for name, samples in arrays.items()}
+    for name, file in tables.values():
+        dataset = CsvDataset(file, arguments.encoding)
+        names = [intake.input_for(name)] if name else [each for each in intake.shapes if each not in arrays]
+        if not names or names[0] in arrays:
+            raise UsageError(f"{file}: is for an input that already has its samples")
+        arrays |= _samples_in(dataset, names, intake)
+        has_images = has_images or dataset.has_image(next(dataset.rows()))
+    if has_images and not intake.normalize and arguments.normalize is None:
+        warn("the images calibrate as they are, from 0 to 255. If the board feeds them from 0 to 1, give --normalize")
+    return arrays
+
+
+def _samples_in(dataset: "Dataset", names: Sequence[str], intake: "Intake") -> "dict[str, Array]":
+    """Evenly spaced rows, since they are often sorted by class."""
+    import numpy as np
+
+    columns = {name: dataset.require_column(name, intake) for name in names}
+    if not (count := sum(1 for _ in dataset.rows())):
+        raise UsageError(f"{dataset.name}: has a header but no rows")
+    wanted = set(np.linspace(0, count - 1, min(count, _MOST_ROWS)).round().astype(int).tolist())
+    samples: dict[str, list[Array]] = {name: [] for name in names}
+    for row in (row for at, row in enumerate(dataset.rows()) if at in wanted):
+        for name, found in samples.items():
+            with naming(row.where, NetfmtError):
+                found.append(dataset.sample(row, columns[name], name, intake))
+                if found[-1].shape != found[0].shape:
+                    raise ShapeError(
+                        f'"{columns[name]}" has shape {found[-1].shape}, but {found[0].shape} in the first'
+                    )
+    return {name: np.stack(found) for name, found in samples.items()}
 
 
 def show(report: "BoardReport") -> None:
