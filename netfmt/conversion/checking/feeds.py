@@ -153,6 +153,7 @@ class FeedMaker:
                 {size: math.ceil((length + at * gap) / factors[size]) for at, size in enumerate(factors)}
                 for gap in (step, 0)
             ]
+        yield from ([sizes] for sizes in itertools.islice(_sizes_that_reshape(self.program), 4))
 
     def _accepts(self, sizes: SizeValues, *, is_known: bool) -> bool:
         """Sizes that are not known to be of use must be cheap to run, and leave no layer empty."""
@@ -290,3 +291,13 @@ def _own_bounds(call: Call) -> dict[Variable, int]:
     if has_body or makes_size or call.type == "Pow2":
         return {x: 4 for x in call.present_inputs if x.dtype.kind in "iu"}
     return {}
+
+
+def _sizes_that_reshape(program: Program) -> Iterator[SizeValues]:
+    """Equal lengths that suit the reshapes which fit only some, as before a dense layer."""
+    reshapes = (call for call in program.calls if call.type == "Reshape")
+    gaps = {call.present_inputs[0].size - call.outputs[0].size for call in reshapes} - {0}
+    for length in range(1, 1025) if gaps else ():
+        sizes = dict.fromkeys(program.free_sizes, length)
+        if all(substitute([gap], sizes) == (0,) or depends_on_data(gap) for gap in gaps):
+            yield sizes

@@ -1,13 +1,13 @@
 """Random numbers whose distribution is computed from uniform and normal draws.
 
 A graph has no loop to reject a draw and try again. So several candidates are drawn at once, on a new first axis, and
-the first that is accepted counts. There are enough that all fail less than once in a million draws.
+the last that is accepted counts. There are enough that all fail less than once in a million draws.
 """
 
 import math
 
 from netfmt import functions as F
-from netfmt.graph.build.arithmetic import add, divide, less, log1p, multiply, power, subtract, where
+from netfmt.graph.build.arithmetic import add, divide, less, log1p, multiply, subtract, where
 from netfmt.graph.build.constants import constant, full
 from netfmt.graph.build.layout import along, unsqueeze
 from netfmt.graph.dims import Shape
@@ -16,7 +16,8 @@ from netfmt.graph.lowering.registry import decomposes
 from netfmt.graph.operators import random  # noqa: F401 - defines the operators
 from netfmt.graph.variable import Variable, apply, cast
 
-_GAMMA_CANDIDATES = 5  # each is accepted with a chance of 0.95 at least
+_GAMMA_RAISE = 4
+_GAMMA_CANDIDATES = 3  # each is accepted with a chance of 0.99 at least
 _POISSON_CANDIDATES = 11  # and each of these with 0.74
 _LOW_RATE = 10
 _MOST_AT_LOW_RATE = 36
@@ -36,26 +37,27 @@ def open_uniform(shape: Shape) -> Variable:
     return F.rand(_HALF_STEP, 1 - _HALF_STEP, shape)
 
 
-def _first_accepted(candidates: Variable, accepted: Variable, otherwise: Variable) -> Variable:
-    first = accepted * F.equal_scalar(F.cumsum(accepted, 0), 1)
-    return where(F.sum(first, 0), F.sum(where(first, candidates, 0), 0), otherwise)
+def _last_accepted(candidates: Variable, accepted: Variable, otherwise: Variable) -> Variable:
+    for candidate, is_accepted in zip(F.split(candidates, 0), F.split(accepted, 0)):
+        otherwise = where(is_accepted, candidate, otherwise)
+    return otherwise
 
 
 @decomposes("GammaDraws")
 def gamma(shape_parameter: Variable) -> Variable:
-    """Marsaglia and Tsang's method. A shape below 1 is raised by 1, and a power of a uniform draw makes up for it."""
+    """Marsaglia and Tsang's method, at a raised shape, where it rejects less. Uniform draws then lower the shape."""
     alpha = F.unlink(cast(shape_parameter, FLOAT32))
-    is_small = alpha < 1
-    centre = alpha + is_small - 1 / 3
+    centre = alpha + (_GAMMA_RAISE - 1 / 3)
     shape = (_GAMMA_CANDIDATES, *alpha.shape)
-    normal = F.randn(0, 1, shape)
-    step = divide(normal, centre**0.5 * 3)
-    # This form of the bound does not lose its digits at a large shape.
-    bound = normal * normal * 0.5 + multiply(
-        centre, (log1p(F.maximum_scalar(step, -1)) - step) * 3 - step * step * (step + 3)
-    )
-    draw = _first_accepted(multiply(centre, (step + 1) ** 3), F.log(open_uniform(shape)) < bound, centre)
-    return where(is_small, draw * power(open_uniform(alpha.shape), 1 / alpha), draw)
+    root = F.relu(divide(F.randn(0, 1, shape), centre**0.5 * 3) + 1)
+    # The step is taken back from the rounded root, so that the bound keeps its digits at a large shape.
+    step = root - 1
+    bound = multiply(centre * 3, F.log(root) - step * (1 - step * (1 / 2 - step * (1 / 3))))
+    root = _last_accepted(root, F.log(open_uniform(shape)) < bound, full((), 1))
+    # One draw for all four: ONNX Runtime's streams from three nodes can be linearly dependent.
+    logarithms = F.split(F.log(open_uniform((_GAMMA_RAISE, *alpha.shape))), 0)
+    lowerings = [logarithm / (alpha + raised) for raised, logarithm in enumerate(logarithms)]
+    return centre * root * root * root * F.exp(F.add_n(*lowerings))
 
 
 @decomposes("PoissonDraws")
@@ -87,7 +89,7 @@ def _poisson_by_rejection(rate: Variable) -> Variable:
     series = (1 / 12 - (1 / 360) / (k * k)) / k
     log_chance = where(count < 1, -mean, excess - k * log1p(excess / mean) - F.log(k * (2 * math.pi)) * 0.5 - series)
     height = open_uniform(shape) * (1.1328 / (b - 3.4) + 1.1239) / (a / (margin * margin) + b)
-    return _first_accepted(count, (count >= 0) * (F.log(height) <= log_chance), F.floor(rate))
+    return _last_accepted(count, (count >= 0) * (F.log(height) <= log_chance), F.floor(rate))
 
 
 @decomposes("RandGamma", ignores="seed")
