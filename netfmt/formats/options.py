@@ -21,6 +21,7 @@ class ReadOptions:
     `needs_graph` says that weights alone are of no use, so a spoke may look for their graph beside them.
     `format_options` has the keywords that the format's record lists as its own.
     `encoding` is that of the text in an archive, where it is not UTF-8.
+    `drops_training_mode` reads a graph that was exported in training mode as it runs once that is switched off.
     """
 
     input_shapes: Mapping[str, Shape] = field(default_factory=dict)
@@ -33,6 +34,7 @@ class ReadOptions:
     training: bool = False
     format_options: Mapping[str, Any] = field(default_factory=dict)
     encoding: str | None = None
+    drops_training_mode: bool = False
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import pytest
 
 import netfmt
 from netfmt import functions as F
+from tests.support.onnx_graphs import B, graph, weights
 from tests.support.report_models import model_of
 from tests.support.small_models import save_mxnet
 
@@ -113,6 +114,22 @@ def test_pytorch_code_is_run_in_eval_mode(command, miswrite, torch):
     )
     miswrite(lambda y: y * 1.1, "y")
     command(f"convert a.nnp a.py --reference {torch.python}", status=1)
+
+
+def test_an_onnx_file_that_was_exported_in_training_mode_follows_the_mode_in_pytorch(command, folder, torch):
+    case = graph(
+        """
+        h, new_mean, new_variance = BatchNormalization<training_mode=1, momentum=0.75>(x, gamma, beta, mean, variance)
+        y = Dropout(h, ratio, on)
+        """,
+        x=(B, 3),
+        **{name: weights(3, low=low, high=5) for low, name in enumerate(["beta", "gamma", "mean", "variance"])},
+        ratio=0.25,
+        on=True,
+    )
+    (folder / "a.onnx").write_bytes(case.model.SerializeToString())
+    assert "a.py in real PyTorch against a.onnx" in command(f"convert a.onnx a.py --reference {torch.python}")
+    assert all(x in (folder / "a.py").read_text() for x in ("nn.BatchNorm1d(3, momentum=0.25)", "nn.Dropout(0.25)"))
 
 
 def test_without_pytorch_the_line_says_that_the_code_did_not_run(command, monkeypatch):

@@ -53,7 +53,8 @@ class Job:
         if not source.reading.options.training:
             return source
         model = None if source.reading.is_foreign else _with_running_statistics(source.model, source.program.name)
-        return read_program(source.reading.changed(training=False), source.selection, model, fixes_batch=True)
+        reading = source.reading.changed(training=False, drops_training_mode=True)
+        return read_program(reading, source.selection, model, fixes_batch=True)
 
     @functools.cached_property
     def fixed_sizes(self) -> SizeValues:

@@ -8,7 +8,7 @@ import onnx
 from onnx import helper
 
 from netfmt.errors import GraphError, UsageError, option, unknown_name
-from netfmt.formats.onnx.file import OnnxFile, subgraphs
+from netfmt.formats.onnx.file import OnnxFile, subgraphs, type_of
 from netfmt.formats.options import ReadOptions
 from netfmt.graph.dims import Shape, size_text
 from netfmt.graph.wiring import dependency_order
@@ -70,6 +70,8 @@ def cut(file: OnnxFile, options: ReadOptions) -> OnnxFile:
     inner = [value for value in file.proto.graph.value_info if value.name in used and value.name not in starts]
     ports = [[onnx.ValueInfoProto(name=name, type=types.get(name)) for name in side] for side in (inputs, ends)]
     proto.graph.CopyFrom(helper.make_graph(nodes, graph.name, ports[0], ports[1], value_info=inner))
+    if options.training or options.drops_training_mode:
+        _drop_training_mode(proto.graph)
     weights = Tensors({name: w for name, w in file.weights.lazy_items() if name in used and name not in inputs})
     for name in file.problems:
         if name in weights:
@@ -150,3 +152,16 @@ def _without_outputs(node: onnx.NodeProto, given: Collection[str]) -> onnx.NodeP
     copy.CopyFrom(node)
     copy.output[:] = [f"{name} (unused)" if name in given else name for name in node.output]
     return copy
+
+
+def _drop_training_mode(graph: onnx.GraphProto) -> None:
+    """A target that trains has a switch of its own, so the mode in which the file was exported must not stay fixed."""
+    read = {name for node in graph.node for name in names_read(node)} | {value.name for value in graph.output}
+    for node in graph.node:
+        if type_of(node) == "Dropout":
+            del node.input[2:]
+        elif type_of(node) == "BatchNormalization" and read.isdisjoint(filter(None, node.output[1:])):
+            del node.output[1:]
+            for attribute in node.attribute:
+                if attribute.name == "training_mode":
+                    attribute.i = 0
