@@ -104,7 +104,7 @@ def _count(shape: Shape) -> int:
 
 
 def _products(node: onnx.NodeProto, shapes: Sequence[Shape], made: int) -> int:
-    """The number of multiplications in a matrix product or a convolution that makes `made` elements."""
+    """The number of steps in a node that reads many elements for each of the `made` ones, as a product does."""
     if node.op_type == "Einsum":
         terms = einsum_terms(node.attribute[0].s.decode())[0]
         sizes: dict[str, int] = {}
@@ -118,9 +118,16 @@ def _products(node: onnx.NodeProto, shapes: Sequence[Shape], made: int) -> int:
         return math.prod(sizes.values())
     if node.op_type == "Gemm":
         return math.isqrt(made * _count(shapes[0]) * _count(shapes[1]))
-    if node.op_type in ("Conv", "ConvTranspose"):
-        return made * _count(shapes[1][1:])
-    return made * _count(shapes[0][-1:]) if node.op_type == "MatMul" else 0
+    if node.op_type in ("Conv", "ConvInteger", "ConvTranspose", "DeformConv", "QLinearConv"):
+        return made * _count(shapes[3 if node.op_type == "QLinearConv" else 1][1:])
+    if node.op_type in ("RNN", "GRU", "LSTM"):
+        return _count(shapes[0][:2]) * (_count(shapes[1]) + _count(shapes[2]))
+    if node.op_type == "Det":
+        return _count(shapes[0]) * _count(shapes[0][-1:])
+    if node.op_type in ("MatMul", "MatMulInteger", "QLinearMatMul"):
+        return made * _count(shapes[0][-1:])
+    windows = (each.ints or [each.i] for each in node.attribute if each.name in ("kernel_shape", "size"))
+    return made * math.prod(next(windows, [0]))
 
 
 def _reference_is_right(

@@ -22,10 +22,12 @@ _LAYERS = {"Conv", "ConvTranspose", "DeformConv", "Gather", "Gemm", "GRU", "LSTM
 _LAYOUTS = {"Cast", "Identity", "Reshape", "Transpose"}
 # People hide a position from a softmax by adding -10,000 or less.
 _MASKING = -1e4
+# PyTorch's exporter notes under this key what each initializer was in the module.
+_TORCH_KIND, _TORCH_CONSTANTS = "pkg.torch.export.graph_signature.InputSpec.kind", ("BUFFER", "CONSTANT_TENSOR")
 
 
 def trainable_weights(file: OnnxFile) -> set[str]:
-    """The float initializers that a gradient reaches, but for scalars and masks. The nodes are in running order."""
+    """The float initializers that a gradient reaches, but for scalars, masks and buffers. The nodes are in order."""
     reached, in_layers = {value.name for value in file.proto.graph.output}, set[str]()
     for node in reversed(file.proto.graph.node):
         if not reached.isdisjoint(node.output) and not _casts_to_integers(node):
@@ -33,6 +35,9 @@ def trainable_weights(file: OnnxFile) -> set[str]:
             reached.update(names_read(node) if count is None else node.input[:count])
         if type_of(node) in _LAYERS or (type_of(node) in _LAYOUTS and not in_layers.isdisjoint(node.output)):
             in_layers.update(node.input)
+    for value in file.proto.graph.value_info:
+        if any(note.key == _TORCH_KIND and note.value in _TORCH_CONSTANTS for note in value.metadata_props):
+            reached.discard(value.name)
     return {
         name
         for name, tensor in file.weights.lazy_items()

@@ -117,6 +117,8 @@ _SIX_WAYS = 'm = ConstantOfShape(s) e = Einsum<equation="ab,cd,ef,gh,ij,kl->">(m
         graph(f"c0 = Shape(x) {_GROWING}", outputs="c40", x=(B, 2)),
         graph(_SIX_WAYS, x=(2,), s=[40, 40]),
         graph("m = ConstantOfShape(s) p = MatMul(m, m) y = Add(x, p)", x=(1,), s=[8000, 8000]),
+        graph("m = ConstantOfShape(s) p = Det(m) y = Add(x, p)", x=(1,), s=[8000, 8000]),
+        graph("m = ConstantOfShape(s) y = MaxPool<kernel_shape=[999, 999]>(m)", s=[1, 1, 2000, 2000]),
     ],
 )
 def test_limits(case):
