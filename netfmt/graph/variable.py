@@ -204,7 +204,14 @@ class Call:
     def label(self) -> str:
         """What a message calls it."""
         name = self.name or next((y.name for y in self.outputs), "")
-        return f'{self.type} "{name}"' if name else self.type
+        return f'{self.shown_type} "{name}"' if name else self.shown_type
+
+    @property
+    def shown_type(self) -> str:
+        """The type under a name that the user knows."""
+        if self.type == "SourceNode":
+            return str(self.arguments["operator"])
+        return "NonMaxSuppression" if self.type in ("Suppress", "Survivors") else self.type
 
     @property
     def present_inputs(self) -> list[Variable]:

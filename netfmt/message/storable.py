@@ -29,7 +29,7 @@ from netfmt.graph.dims import (
     symbols_in,
 )
 from netfmt.graph.free_sizes import written_with_sizes_free
-from netfmt.graph.lowering import refusal
+from netfmt.graph.lowering import layers_of, refusal
 from netfmt.graph.lowering.operators import count_up
 from netfmt.graph.operators import OPERATORS
 from netfmt.graph.program import Program, fix_sizes, rewrite, swap
@@ -74,12 +74,12 @@ def _storable(program: Program, is_foreign: bool) -> Program:
         if not is_fixed(dim for dim in x.shape if dim != BATCH):
             raise SymbolicError(f'nnabla keeps only the batch free, but input "{name}" has shape {x.shape}', x.shape)
     program = lower_to_float32(program, lambda call: call.type not in OPERATORS, "nnabla")
-    refusals = Refusals()
+    refusals, layers = Refusals(), layers_of(program)
     for call in program.calls:
-        if call.type in OPERATORS:
-            refusals.add(call.type, call.name or call.outputs[0].name, refusal(call) or "nnabla has nothing like it")
+        if call.type in OPERATORS and call.type != "Cast":  # a Cast is left only behind another of them
+            refusals.add(*layers[call], refusal(call) or "nnabla has nothing like it")
         elif is_foreign and _makes_data_size(call):
-            refusals.add(call.type, call.name or call.outputs[0].name, _DATA_SIZES)
+            refusals.add(*layers[call], _DATA_SIZES)
     refusals.raise_any("convert to nnabla")
     program = rewrite(program, _batch_as_an_axis)
     return rewrite(adapt_to_nnabla(_count_batch_from_input(program)) if is_foreign else program, _storable_call)

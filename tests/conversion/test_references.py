@@ -1,6 +1,7 @@
 """The real frameworks as references: given, found or built."""
 
 import sys
+from importlib.machinery import ModuleSpec
 
 import numpy as np
 import pytest
@@ -138,6 +139,8 @@ def test_without_pytorch_the_line_says_that_the_code_did_not_run(command, monkey
 
 
 def test_pytorch_in_this_interpreter_needs_no_reference(command, monkeypatch, torch):
-    monkeypatch.setattr("importlib.util.find_spec", lambda name: True)
     monkeypatch.setattr("sys.executable", torch.python)
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: ModuleSpec(name, None, origin="__init__.py"))
     assert "a.py in real PyTorch" in command("convert lenet.nnp a.py")
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: ModuleSpec(name, None))  # a folder of that name
+    assert "checked only that the code is valid Python" in command("convert lenet.nnp a.py")

@@ -6,6 +6,7 @@ import pytest
 import netfmt
 from netfmt import functions as F
 from netfmt.graph.program import rewrite
+from tests.support.onnx_graphs import graph, weights
 from tests.support.report_models import model_of
 from tests.support.small_models import save_onnx
 
@@ -99,3 +100,11 @@ def test_real_nnabla_runs_the_saved_size_and_another(folder, nnabla):
     assert f"only structure and shapes {sizes}" in netfmt.convert("a.nnp", "a.onnx", **options).check.summary
     check = netfmt.convert("a.nnp", "a.onnx", reference=nnabla.python, **options).check
     assert f"in real nnabla on seeded inputs {sizes}" in check.summary
+
+
+def test_an_onnx_file_with_anchors_for_one_size_is_checked_at_that_size(command, folder):
+    case = graph("r = Reshape(x, flat) y = Add(r, anchors)", x=(1, 1, 9, 11), flat=[1, -1], anchors=weights(99))
+    (folder / "a.onnx").write_bytes(case.model.SerializeToString())
+    printed = " ".join(command("convert a.onnx b.onnx --input-shape x=1,1,h,w").split())
+    assert "at h 9, w 11: largest error 0" in printed
+    assert "ran at no other size" in printed

@@ -72,8 +72,11 @@ class Job:
 
     @property
     def saved_sizes(self) -> SizeValues:
-        """Those at which an nnabla source runs as it was saved."""
-        declared = self._declared_shapes
+        """Those at which an nnabla or ONNX source runs as it was saved."""
+        reading = self.source.reading
+        declared: Mapping[str, Sequence[object]] = self._declared_shapes
+        if reading.format is ONNX and reading.options.input_shapes:
+            declared = reading.changed(input_shapes={}).outline().graphs[0].shapes
         return sizes_in((x.shape, declared[name]) for name, x in self.program.inputs.items() if name in declared)
 
     @functools.cached_property

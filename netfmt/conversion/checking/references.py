@@ -75,11 +75,17 @@ def interpreters_for(frameworks: Collection[str], references: References) -> dic
         titles = " and ".join(TITLES[name] for name in found)
         raise UsageError(f"the reference has {titles}, which runs neither side of this conversion")
     # Unlike the other two, PyTorch installs beside netfmt.
-    if "torch" in frameworks and all(map(importlib.util.find_spec, ("torch", "safetensors"))):
+    if "torch" in frameworks and all(map(_is_installed, ("torch", "safetensors"))):
         found.setdefault("torch", Interpreter(sys.executable, (sys.executable,)))
     if "auto" in given:
         found |= {name: _built_by_uv(name) for name in frameworks if name not in found}
     return {name: found[name] for name in frameworks if name in found}
+
+
+def _is_installed(package: str) -> bool:
+    """A mere folder of that name has no origin."""
+    spec = importlib.util.find_spec(package)
+    return spec is not None and spec.origin is not None
 
 
 def _frameworks_of(reference: PathLike) -> dict[str, Interpreter]:

@@ -29,7 +29,7 @@ from netfmt.graph.lowering.registry import DECOMPOSITIONS
 from netfmt.graph.program import Program, rewrite
 from netfmt.graph.variable import Call, Variable, cast
 
-__all__ = ["DECOMPOSITIONS", "lower", "refusal"]
+__all__ = ["DECOMPOSITIONS", "layers_of", "lower", "refusal"]
 
 
 def lower(program: Program, is_native: Callable[[Call], bool], training: bool = False) -> Program:
@@ -70,6 +70,17 @@ def refusal(call: Call, training: bool = False) -> str:
     except (UnsupportedError, SymbolicError) as error:
         return str(error)
     return ""
+
+
+def layers_of(program: Program) -> dict[Call, tuple[str, str]]:
+    """The type and the name under which a refusal lists each call. An unnamed one is a part of a later layer."""
+    names: dict[Variable, str] = {}
+    found = {}
+    for call in reversed(program.calls):
+        name = call.name or call.outputs[0].name or next((names[y] for y in call.outputs if y in names), "")
+        names |= dict.fromkeys(call.present_inputs, name)
+        found[call] = call.shown_type, name
+    return found
 
 
 def _decompose(call: Call, inputs: Sequence[Variable | None], training: bool) -> Sequence[Variable] | None:

@@ -20,5 +20,5 @@ def source_node(
     if decompose:
         return decompose(*inputs)
     if not is_fixed(sizes):
-        raise SymbolicError(f"{operator}: {reason}", sizes)
+        raise SymbolicError(reason, sizes)
     raise UnsupportedError(f"this {operator} converts only to ONNX, because {reason}")

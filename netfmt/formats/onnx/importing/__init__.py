@@ -11,6 +11,7 @@ import onnx
 from netfmt.errors import GraphError, LimitError, UnsupportedError, UsageError, listed, naming, option, warn
 from netfmt.formats.onnx.cutting import batch_name, cut, is_named, shape_of
 from netfmt.formats.onnx.file import OnnxFile, opsets_of
+from netfmt.formats.onnx.importing.held_sizes import warn_of_held_sizes
 from netfmt.formats.onnx.importing.masking import with_masks_as_where
 from netfmt.formats.onnx.importing.rules import RULES
 from netfmt.formats.onnx.importing.translation import Translation
@@ -52,6 +53,7 @@ def read_program(sources: Sequence[Source], options: ReadOptions) -> Program:
         program = with_sizes_free(
             lambda fixed: _program(file, inputs, fixed, weights, ranks, options.training), inputs.shapes
         )
+        warn_of_held_sizes(whole, program)
     program.metadata = file.metadata
     program.size_names = inputs.own_names(whole.proto.graph)
     return program

@@ -76,7 +76,8 @@ def inferred_types(
     try:
         results = onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=imports)
     except ONNX_ERRORS as error:
-        raise GraphError(one_line(error)) from None
+        shapes = ", ".join(str(value.shape) for value in present.values())
+        raise GraphError(one_line(error) + (f". Its inputs have the shapes {shapes}" if shapes else "")) from None
     types_by_output = [results.get(name, onnx.TypeProto()) for name in node.output]
     for index, result in enumerate(types_by_output):
         if not result.tensor_type.elem_type:  # some schemas leave the types to their function body

@@ -232,3 +232,35 @@ def test_for_training_weights_stay_named_and_constants_are_frozen():
     arguments = {call.type: call.arguments for call in program.calls}
     assert (arguments["BatchNormalization"]["decay_rate"], arguments["Dropout"]["p"]) == (0.75, 0.25)
     assert "Dropout" not in {call.type for call in case.program().calls}
+
+
+def test_a_buffer_of_pytorch_is_frozen():
+    case = graph("a = Mul(x, scale) y = Mul(a, frequencies)", x=(2, 3), scale=weights(3), frequencies=weights(3))
+    for name, kind in ("scale", "PARAMETER"), ("frequencies", "BUFFER"):
+        notes = case.model.graph.value_info.add(name=name).metadata_props
+        notes.add(key="pkg.torch.export.graph_signature.InputSpec.kind", value=kind)
+    assert [x.name for x in case.program(training=True).parameters if x.need_grad] == ["scale"]
+
+
+def test_layers_that_keep_the_size_of_their_export_are_named():
+    case = graph(
+        """blocks = Reshape(x, tiles) rows = Reshape(x, pairs) big = Resize(x, , , sizes) twice = Resize(x, , scales)
+        mean = AveragePool<kernel_shape=[4, 4]>(x) half = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(x)""",
+        outputs="blocks rows big twice mean half",
+        x=(1, 2, 4, 4),
+        tiles=[-1, 2, 4, 4],
+        pairs=[1, -1, 2],
+        sizes=[1, 2, 8, 8],
+        scales=floats(1, 1, 2, 2),
+    )
+    for shape in (1, 2, 8, 8), (1, 2, "height", "width"):
+        with pytest.warns(errors.NetfmtWarning, match=': "blocks", "big", "mean" kept the sizes'):
+            case.program(input_shapes={"x": shape})
+    case.program(input_shapes={"x": (1, 2, 4, 4)})
+
+
+def test_a_refusal_names_the_sources_operator_once():
+    case = node("NonMaxSuppression", (1, 3, 4), (1, 1, 3), [2], floats(0.5))
+    with pytest.raises(errors.UnsupportedError) as refusal:
+        case.imported()
+    assert [each[:2] for each in refusal.value.nodes] == [("NonMaxSuppression", "out0")]
