@@ -15,6 +15,7 @@ from netfmt.errors import (
     warn,
 )
 from netfmt.formats.mxnet.importing.boundary import Boundary
+from netfmt.formats.mxnet.importing.fitting import fitting_sizes
 from netfmt.formats.mxnet.importing.input_shapes import complete_shapes
 from netfmt.formats.mxnet.importing.parameters import Origin, with_weights
 from netfmt.formats.mxnet.importing.walk import NO_RULE, TASK, Context, Walk
@@ -63,8 +64,7 @@ def import_symbol(symbol: Symbol, arrays: Tensors, options: ReadOptions) -> Impo
     shapes = {boundary.inputs[ref]: x.shape for ref, x in boundary.values(told).items() if ref in boundary.inputs}
     walk = with_sizes_free(build, shapes)
     _warn_of_changes(boundary, matching)
-    if walk.fits:
-        warn("{} {}".format(*next(iter(walk.fits.items()))))
+    _warn_of_needs(walk)
     unique = UniqueNames()
     program = Program(
         {name: walk.values[ref] for ref, name in boundary.inputs.items()},
@@ -146,6 +146,13 @@ def _all_nodes(symbol: Symbol) -> Iterator[Node]:
         yield node
         for subgraph in node.subgraphs:
             yield from _all_nodes(subgraph)
+
+
+def _warn_of_needs(walk: Walk) -> None:
+    if walk.needs:
+        sizes = fitting_sizes({size: number for needs in walk.needs.values() for size, number in needs.items()})
+        example = f", such as {sizes}" if sizes else ""
+        warn(f"as in MXNet, the result runs only at sizes that fit {next(iter(walk.needs))}{example}")
 
 
 def _warn_of_changes(boundary: Boundary, matching: Matching) -> None:

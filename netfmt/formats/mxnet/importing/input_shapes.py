@@ -118,7 +118,7 @@ def _trial(boundary: Boundary, walk_at: WalkAt, shapes: Shapes) -> Trial | None:
                 continue
         sizes = {size: BATCH if size in batches else value for size, value in pinned.items()}
         sizes |= _equal_sizes(walk, unknowns)
-        converts = fault is None and not walk.fits
+        converts = fault is None and not walk.needs
         return Trial(_named(boundary, shapes, sizes, names), feeds_batch, converts, keeps_batch=not batches)
 
 

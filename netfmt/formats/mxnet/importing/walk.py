@@ -17,7 +17,8 @@ from netfmt.errors import (
 )
 from netfmt.formats.mxnet.attributes import Ints
 from netfmt.formats.mxnet.importing.book import converted, imports
-from netfmt.formats.mxnet.importing.weights import Fit, fitted, usual_weight_shapes, weight_shapes
+from netfmt.formats.mxnet.importing.fitting import Needs, fitted
+from netfmt.formats.mxnet.importing.weights import usual_weight_shapes, weight_shapes
 from netfmt.formats.mxnet.plugins import Plugin, operator_name
 from netfmt.formats.mxnet.symbol import Node, Ref, Symbol
 from netfmt.graph.build.constants import known_values
@@ -71,7 +72,7 @@ class Walk:
     Recurrent layers start from zeros whose batch size, or more, is left open. Each such size gets a symbol of its own,
     until a node joins it with a known size. Then the nodes that waited for it are converted again.
 
-    `fits` has the layers, by label, whose weights fit their input at some of the free sizes only.
+    `needs` has the nodes, by label, that fit their inputs at some of the free sizes only.
     """
 
     def __init__(
@@ -86,7 +87,7 @@ class Walk:
         self.values = dict(values)
         self.refusals = Refusals()
         self.faults: list[NetfmtError] = []
-        self.fits: dict[str, Fit] = {}
+        self.needs: dict[str, Needs] = {}
         self._given = set(values)
         self._context = context
         self._waiting: dict[Dim, set[int]] = {}
@@ -130,18 +131,17 @@ class Walk:
     def _refuse(self, node: Node, reason: str) -> None:
         self.refusals.add(node.op, node.name, reason)
 
-    def _first_input(self, node: Node) -> Variable:
-        x = self.values[node.inputs[0]]
-        weight = self.values.get(node.weight_inputs[0]) if node.weight_inputs else None
-        if weight is not None and (found := fitted(node, x, weight.shape)):
-            x, self.fits[node.label] = found
-        return x
+    def _inputs(self, node: Node) -> list[Variable]:
+        inputs, needs = fitted(node, [self.values[ref] for ref in node.data_inputs])
+        if needs:
+            self.needs[node.label] = needs
+        return inputs
 
     def _check_weights(self, node: Node) -> None:
         """Compare each weight with the shape that it needs. One with no values takes that shape."""
         if not node.weight_inputs or node.inputs[0] not in self.values:
             return
-        x = self._first_input(node)
+        x = self._inputs(node)[0] if all(ref in self.values for ref in node.inputs) else self.values[node.inputs[0]]
         for ref, shape in zip(node.weight_inputs, usual_weight_shapes(node, x.shape)):
             if ref not in self.values and self.symbol.nodes[ref.node].is_variable:
                 self.values[ref] = placeholder(shape, x.dtype if x.dtype.kind == "f" else "float32")
@@ -181,8 +181,7 @@ class Walk:
 
     def _convert(self, index: int) -> None:
         node = self.symbol.nodes[index]
-        inputs = [self.values[ref] if at else self._first_input(node) for at, ref in enumerate(node.data_inputs)]
-        results = self._results(index, inputs)
+        results = self._results(index, self._inputs(node))
         for ref, name in self.symbol.outputs[index].items():
             if ref.output >= len(results):
                 raise UnsupportedError(f"its output {ref.output} is not available")

@@ -1,30 +1,18 @@
 """The shapes that a layer needs its weights to have, and what weights say about the layer's input."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from netfmt.formats.mxnet.attributes import Ints
 from netfmt.formats.mxnet.operators import BATCH_NORMS, GATES
 from netfmt.formats.mxnet.symbol import Node, Ref, Symbol
-from netfmt.graph.build.layout import reshape
 from netfmt.graph.dims import (
-    BATCH,
     Dim,
     Shape,
-    depends_on_data,
-    is_fixed,
-    linear_form,
     size_of,
-    size_text,
-    substitute,
-    symbols_in,
 )
 from netfmt.graph.shapes.checks import from_start
-from netfmt.graph.variable import Variable
 from netfmt.model.tensors import Tensor
 
-_LONGEST_SIDE = 2**16
 _SHAPE_KEEPERS = (*BATCH_NORMS, "_copy", "Cast", "BlockGrad", "Dropout", "Activation")
 
 
@@ -77,39 +65,6 @@ def needed_features(node: Node, weight: Shape) -> int | None:
     if node.op == "RNN" and (step := int(_packed_size(node, 1) - _packed_size(node, 0))):
         return int(size_of(weight) - _packed_size(node, 0)) // step
     return int(weight[1]) if node.op == "FullyConnected" and len(weight) == 2 else None
-
-
-class Fit(NamedTuple):
-    """A layer that gets `size` values and needs `features`, which is so at several values of the free sizes."""
-
-    size: Dim
-    features: int
-
-    def __str__(self) -> str:
-        free = symbols_in([self.size])
-
-        def size_at(length: int) -> int:
-            return int(substitute([self.size], dict.fromkeys(free, length))[0])
-
-        first, end = (find(range(_LONGEST_SIDE), self.features, key=size_at) for find in (bisect_left, bisect_right))
-        lengths = f"{first}" if end == first + 1 else f"{first} to {end - 1}"
-        example = f", such as {' = '.join(map(size_text, free))} = {lengths}" if first < end else ""
-        return f"takes {self.features:,} values, so the result runs only at sizes that give it those{example}"
-
-
-def fitted(node: Node, x: Variable, weight: Shape) -> tuple[Variable, Fit] | None:
-    """A layer's input with the features that its weight needs, where only run time tells whether it has them."""
-    kept = x.shape[: 1 if node.op == "FullyConnected" and node.get("flatten", bool, True) else -1]
-    size = size_of(x.shape[len(kept) :])
-    if is_fixed(kept) or not is_fixed(weight) or not has_several_solutions(size):
-        return None
-    features = needed_features(node, weight)
-    return (reshape(x, (*kept, features)), Fit(size, features)) if features else None
-
-
-def has_several_solutions(size: Dim) -> bool:
-    """Whether a number for this size would still leave the sizes of the inputs open, as after a stride."""
-    return not (is_fixed([size]) or linear_form(size) or BATCH in symbols_in([size]) or depends_on_data(size))
 
 
 def implied_by_weights(symbol: Symbol, start: Ref, tensors: Mapping[str, Tensor]) -> str:

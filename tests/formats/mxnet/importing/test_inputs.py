@@ -73,8 +73,15 @@ def test_a_stored_shape_with_several_open_sizes_tells_the_rank():
     assert shapes_of(Graph(op("relu", x(name="data", __shape__=(0, 0, 5))))) == {"data": "batch,length,5"}
 
 
+FEATURES = convolved(data(), 3)
+
+
 def halved():
-    return op("Pooling", convolved(data(), 3), kernel=(2, 2), stride=(2, 2), pool_type="max")
+    return op("Pooling", FEATURES, kernel=(2, 2), stride=(2, 2), pool_type="max")
+
+
+def resized(height, width):
+    return op("_contrib_BilinearResize2D", FEATURES, height=height, width=width)
 
 
 def columns(features):
@@ -86,8 +93,10 @@ def columns(features):
     [
         (dense(halved(), w(2, 36)), [(6, 7), (2, 18)], (6, 8)),
         (columns(op("squeeze", halved(), axis=2)), [(2, 9), (3, 20)], (4, 9)),
+        (op("Concat", halved(), resized(2, 3), dim=1), [(4, 7), (5, 6)], (6, 4)),
+        (op("elemwise_add", resized(2, 3), halved()), [(4, 7), (5, 6)], (6, 4)),
     ],
-    ids=["dense", "squeeze"],
+    ids=["dense", "squeeze", "concat", "add"],
 )
 def test_sizes_stay_free_where_several_fit(head, fitting, unfit, tmp_path):
     graph = Graph(head)
@@ -103,7 +112,7 @@ def test_sizes_stay_free_where_several_fit(head, fitting, unfit, tmp_path):
 
 
 def test_the_sizes_that_fit_a_dense_layer_are_told():
-    with pytest.warns(netfmt.NetfmtWarning, match="takes 36 values.*height = width = 6 to 7"):
+    with pytest.warns(netfmt.NetfmtWarning, match="fit FullyConnected .* height = width = 6 to 7"):
         assert shapes_of(Graph(dense(halved(), w(2, 36)))) == {"data": "batch,3,height,width"}
 
 

@@ -122,7 +122,9 @@ def stack_columns(*parts: Variable) -> Variable:
 def split_across(
     x: Variable, *, indices: Ints, axis: int = 1, squeeze_axis: bool = False, sections: int = 0
 ) -> Sequence[Variable]:
-    return shapes.split(x, indices=indices, axis=min(axis, x.ndim - 1), squeeze_axis=squeeze_axis, sections=sections)
+    return shapes.split(
+        x, indices=indices, axis=min(axis, x.ndim - 1), squeeze_axis=squeeze_axis, sections=sections, numpy_shapes=True
+    )
 
 
 @imports("_npi_flip")

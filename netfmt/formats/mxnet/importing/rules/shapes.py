@@ -10,7 +10,7 @@ from netfmt.errors import ShapeError
 from netfmt.formats.mxnet.attributes import Bounds, Ints
 from netfmt.formats.mxnet.importing.book import imports, one_of
 from netfmt.formats.mxnet.importing.dtypes import converted_number, number_in
-from netfmt.formats.mxnet.importing.weights import has_several_solutions
+from netfmt.formats.mxnet.importing.fitting import failing_unless_zero
 from netfmt.graph.build import images, layout
 from netfmt.graph.build.arithmetic import add, multiply, where
 from netfmt.graph.build.constants import check_table_size, constant, full, positions, size_as_value
@@ -19,7 +19,7 @@ from netfmt.graph.build.layout import expand, reshape, slice_axis, unsqueeze
 from netfmt.graph.dims import Dim, Shape, always_at_least, equal_size, is_fixed, maximum, size_of
 from netfmt.graph.dtypes import INT64
 from netfmt.graph.shapes.checks import common, from_start, replaced
-from netfmt.graph.variable import Variable, cast
+from netfmt.graph.variable import Variable
 
 _COPY, _INFER, _COPY_REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4
 _SQUEEZE_LIMIT = "with no axis it needs every size, since a size of 1 would go too"
@@ -33,18 +33,7 @@ def alike(*operands: Variable) -> list[Variable]:
     for x in others:
         common(first.shape, x.shape, f"its inputs differ in shape: {first.shape} and {x.shape}. Check the input shapes")
         difference += sum(maximum(a - b, b - a) for a, b in zip(first.shape, x.shape))
-    return [_failing_unless_zero(difference, first), *others]
-
-
-def _failing_unless_zero(size: Dim, x: Variable) -> Variable:
-    """`x`, plus what a table of one zero has at `size`.
-
-    A Reshape or a Gather of `x` would not do, since ONNX Runtime rewrites those into forms that any size passes.
-    """
-    if size == 0:
-        return x
-    zero = take(constant([0], dtype=x.dtype), size_as_value(size, INT64), 0, from_end=False)
-    return cast(add(x, zero), x.dtype, lossless=True)
+    return [failing_unless_zero(difference, first), *others]
 
 
 @imports("Reshape")
@@ -122,10 +111,7 @@ def numpy_squeeze(x: Variable, *, axis: Ints | None = None) -> Variable:
             x, [at for at, dim in enumerate(x.shape) if not always_at_least(dim, 2) and int(dim) == 1]
         )
     for at in axis:
-        if has_several_solutions(size := x.shape[at]):
-            x = _failing_unless_zero(maximum(size - 1, 1 - size), x)
-        else:
-            equal_size(size, 1, f"axis {at} of {x.shape} does not have size 1")
+        equal_size(x.shape[at], 1, f"axis {at} of {x.shape} does not have size 1")
     return layout.squeeze(x, axis)
 
 
@@ -162,28 +148,30 @@ def stack(*parts: Variable, axis: int = 0) -> Variable:
 
 
 @imports("SliceChannel")
-def slice_channel(x: Variable, *, num_outputs: int, axis: int = 1, squeeze_axis: bool = False) -> Sequence[Variable]:
+def slice_channel(
+    x: Variable, *, num_outputs: int, axis: int = 1, squeeze_axis: bool = False, numpy_shapes: bool
+) -> Sequence[Variable]:
     if squeeze_axis and x.ndim > 1 and x.shape[axis] == num_outputs > 1:
         return F.split(x, axis)
-    return _squeezed(layout.split_evenly(x, axis, num_outputs), axis, squeeze_axis)
+    parts = layout.split_evenly(x, axis, num_outputs)
+    return _squeezed(parts, axis, numpy_shapes) if squeeze_axis else parts
 
 
 @imports("_split_v2")
 def split(
-    x: Variable, *, indices: Ints, axis: int = 1, squeeze_axis: bool = False, sections: int = 0
+    x: Variable, *, indices: Ints, axis: int = 1, squeeze_axis: bool = False, sections: int = 0, numpy_shapes: bool
 ) -> Sequence[Variable]:
     size = x.shape[axis]
     if sections and isinstance(size, int) and size % sections:  # as in NumPy's array_split
         indices = tuple(part * (size // sections) + min(part, size % sections) for part in range(sections))
     elif sections:
-        return slice_channel(x, num_outputs=sections, axis=axis, squeeze_axis=squeeze_axis)
-    return _squeezed(
-        [slice_axis(x, axis, *bounds) for bounds in zip(indices, [*indices[1:], None])], axis, squeeze_axis
-    )
+        return slice_channel(x, num_outputs=sections, axis=axis, squeeze_axis=squeeze_axis, numpy_shapes=numpy_shapes)
+    parts = [slice_axis(x, axis, *bounds) for bounds in zip(indices, [*indices[1:], None])]
+    return _squeezed(parts, axis, numpy_shapes) if squeeze_axis else parts
 
 
-def _squeezed(parts: list[Variable], axis: int, squeeze_axis: bool) -> list[Variable]:
-    return [squeeze(part, axis=(axis,)) for part in parts] if squeeze_axis else parts
+def _squeezed(parts: list[Variable], axis: int, numpy_shapes: bool) -> list[Variable]:
+    return [(numpy_squeeze if numpy_shapes else squeeze)(part, axis=(axis,)) for part in parts]
 
 
 @imports("slice")
@@ -229,7 +217,7 @@ def cropped(x: Variable, axis: int, start: Dim, size: Dim) -> Variable:
         )
     indices = positions(size, INT64)
     y = take(x, indices if start == 0 else add(indices, size_as_value(start, INT64)), axis, from_end=False)
-    return _failing_unless_zero(maximum(start + size - x.shape[axis], -start, 0), y)
+    return failing_unless_zero(maximum(start + size - x.shape[axis], -start, 0), y)
 
 
 @imports("Pad")
