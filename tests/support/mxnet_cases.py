@@ -339,6 +339,7 @@ _SCALAR_FORMS = "_plus_scalar _rminus_scalar _mul_scalar _div_scalar _mod_scalar
 each("promotion", _SCALAR_FORMS, _ints, scalar=2.5, is_int=False)
 each("promotion", _SCALAR_FORMS, op("Cast", x(values=[0, 0.5]), dtype="bool"), scalar=3)
 each("integer", "abs negative square relu sign sqrt floor _np_cumsum", x(values=[0, 7, 26], dtype="int64"))
+each("wide_integer", "abs ceil floor round trunc sqrt", x(values=[2**24 + 1, 4097**2 - 1], dtype="int32"))
 each("integer", "sum mean max min prod argmax argsort sort", x(values=[[-7, 2], [4, 3]], dtype="int32"), axis=0)
 _divisors = x(values=[2, -2, 0, 5], dtype="int32")
 each("integer", "_mod _maximum _greater elemwise_mul _logical_and", _ints, _divisors)
@@ -391,6 +392,7 @@ single("_linalg_slogdet", x(values=[np.eye(3)[[1, 0, 2]] * 1e20, np.eye(3) * -1e
 single("_linalg_slogdet", x(B, 4, 4), outputs=2)
 _one_nan = np.where(np.arange(25) == 0, np.nan, np.arange(25))
 case("one_nan", op("_contrib_AdaptiveAvgPooling2D", x(1, 1, 5, 5, values=_one_nan), output_size=3))
+each("non_finite", "gamma gammaln", x(values=[-1, -2, -np.inf, -2.5]))
 each("gamma", "gamma gammaln", x(values=[-2.5, -0.3, 1e-6, 0.5, 1, 3.9, 4, 20]))
 
 # Older forms
@@ -452,6 +454,7 @@ each("image", "_image_flip_left_right _image_flip_top_bottom _image_to_tensor", 
 case("image", op("_image_crop", _pixels, x=1, y=2, width=3, height=2), op("_image_resize", _pixels, size=3, interp=0))
 _resizings = {"size": (7, 3)}, {"size": 3, "keep_ratio": True}, {"size": 5, "interp": 2}, {"size": 2, "interp": 3}
 variants("_image_resize", [x(4, 6, 1)], *_resizings)
+case("cubic_shrinking", op("_image_resize", x(B, 7, 9, 3), size=(4, 5), interp=2))
 
 # Free sizes. Each of these is also recorded at other sizes.
 _map = x(B, 1, "height", "width")

@@ -100,6 +100,8 @@ variants("_npi_concatenate", [x(B, 2), x(B, 3)], {"axis": -1}, num_args=2)
 _parts = [op("_npi_hsplit", x(4), indices=(), sections=2), op("_npi_dsplit", x(1, 1, 3), indices=(0, 1), axis=2)]
 _parts.append(op("_npi_split", x(B, 5), indices=(), sections=2, axis=1))
 case("split", *(part.at(output) for part in _parts for output in (0, 1)))
+_elements = op("_npi_split", x(2), indices=(), sections=2, axis=0, squeeze_axis=True)
+case("split", _elements, _elements.at(1))
 variants("_npi_flip", [x(B, 3)], {"axis": None}, {"axis": 1})
 variants("_npi_rot90", [x(2, 3)], *({"k": k, "axes": (0, 1)} for k in (-1, 0, 1, 2)))
 variants("_np_roll", [x(2, 3)], {"shift": 1}, {"shift": (-1, 4), "axis": (0, 1)}, {"shift": 3, "axis": 1})

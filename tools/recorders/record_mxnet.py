@@ -27,12 +27,14 @@ def outputs_of(graph, inputs):
     with mx.np_shape("is_np_shape" in graph.symbol["attrs"]):
         symbol = mx.sym.load_json(json.dumps(graph.symbol))
         values = {name: mx.nd.array(array, dtype=array.dtype) for name, array in (inputs | graph.weights).items()}
-        if mx.is_np_shape():  # as Gluon runs it, since an executor cannot allocate an empty array
+        given = {name: values[name].shape for name in symbol.list_arguments() if name in values}
+        # An executor cannot allocate an empty array, and Gluon's way cannot run an operator with no gradient.
+        if mx.is_np_shape() and any(0 in shape for shape in symbol.get_internals().infer_shape(**given)[1] or [(0,)]):
             results = mx.nd.CachedOp(symbol)(*(values[name] for name in symbol.list_inputs()))
             results = results if isinstance(results, list) else [results]
             return {name: y.asnumpy() for name, y in zip(symbol.list_outputs(), results)}
         names = symbol.list_arguments()
-        shapes = symbol.infer_shape(**{name: values[name].shape for name in names if name in values})[0]
+        shapes = symbol.infer_shape(**given)[0]
         arguments = {name: values[name] if name in values else mx.nd.zeros(shape) for name, shape in zip(names, shapes)}
         states = {name: values[name] for name in symbol.list_auxiliary_states()}
         outputs = symbol.bind(mx.cpu(), arguments, aux_states=states, grad_req="null").forward(is_train=False)
@@ -89,6 +91,7 @@ def record_array_files():
     mx.nd.save(str(RECORDED / "bfloat16.params"), {"w": mx.nd.amp_cast(table, dtype="bfloat16")})
     sparse = {kind: table.tostype(kind) for kind in ("row_sparse", "csr")}
     sparse |= {f"empty_{kind}": mx.nd.sparse.zeros(kind, (3, 3)) for kind in sparse}
+    mx.nd.waitall()  # or the file has the row counts from before the arrays were computed
     mx.nd.save(str(RECORDED / "sparse.params"), sparse)
     mx.nd.save(str(RECORDED / "list.nd"), [table, table[2]])
     with mx.np_shape():

@@ -4,6 +4,7 @@ No member is ever given a path on disk.
 """
 
 import gzip
+import re
 import shutil
 import tarfile
 import tempfile
@@ -19,6 +20,7 @@ _GZIP = b"\x1f\x8b"
 _ZIP = b"PK\x03\x04"
 _TAR_MARK = slice(257, 262)
 _WANTED = (".json", ".params", ".nd")
+_OF_A_CHECKPOINT = re.compile(r"((^|[-/])symbol\.json|\.params|\.nd)$")
 _CHUNK = 1 << 20
 
 
@@ -40,7 +42,7 @@ class _BoundedGzip(gzip.GzipFile):
 def is_bundle(source: Source) -> bool:
     head = source.head(4096)
     if head.startswith(_ZIP):
-        return any(member.name.endswith(("-symbol.json", ".params", ".nd")) for member in zip_reader.members_of(source))
+        return any(_OF_A_CHECKPOINT.search(member.name) for member in zip_reader.members_of(source))
     try:
         return head.startswith(_GZIP) and zlib.decompressobj(wbits=31).decompress(head, 512)[_TAR_MARK] == b"ustar"
     except zlib.error:
@@ -63,7 +65,8 @@ def members_of(source: Source) -> dict[str, Source]:
 
 
 def _is_wanted(path: str) -> bool:
-    return path.endswith(_WANTED) and not zip_reader.is_junk(path)
+    """SageMaker's factorization machines call their array file "params"."""
+    return (path.endswith(_WANTED) or PurePosixPath(path).name == "params") and not zip_reader.is_junk(path)
 
 
 def _zip_members(source: Source) -> dict[str, Source]:

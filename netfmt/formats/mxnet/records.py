@@ -127,6 +127,9 @@ class _Cursor:
         self.take(8)  # the device
         dtype = self.dtype()
         index_headers = [(self.dtype(), self.shape()) for _ in range(storage)]
+        if stored_shape and len(index_shape := index_headers[-1][1]) == 1:
+            # MXNet goes by the indices. It writes a stale count if the array is still being computed.
+            stored_shape = (*index_shape, *stored_shape[1:])
         tensor = self.values(dtype, shape if stored_shape is None else stored_shape)
         if indices := [self.values(*header) for header in index_headers]:
             tensor = densified(f"{self.source.name}: {self.part}", shape, tensor, *indices)

@@ -89,7 +89,7 @@ def _walk(boundary: Boundary, sizes: Sizes, context: Context) -> Walk:
         boundary.order,
         boundary.outputs,
         values,
-        dataclasses.replace(context, weights=boundary.stored(values)),
+        dataclasses.replace(context, weights=boundary.stored(values), needs={}),
     )
 
 

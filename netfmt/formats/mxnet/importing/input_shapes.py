@@ -23,6 +23,7 @@ _MOST_TRIALS = 125
 _MOST_NAMED = 12
 _UNKNOWN = "unknown_"
 _ALIGNS_AXES = re.compile(r"elemwise_\w+|add_n|Concat|(broadcast|_npi)_(add|sub|mul|div|subtract|multiply|true_divide)")
+_CONVOLUTIONS = ("Convolution", "Deconvolution", "_contrib_quantized_conv", "_sg_mkldnn_conv")
 _SPACE = {1: ("length",), 2: ("height", "width"), 3: ("frames", "height", "width")}
 
 Shapes = dict[Ref, Shape]
@@ -40,6 +41,11 @@ class Trial(NamedTuple):
     feeds_batch: bool
     converts: bool
     keeps_batch: bool
+
+    @property
+    def likelihood(self) -> tuple[bool, ...]:
+        all_have_batch = all(BATCH in shape for shape in self.shapes.values())
+        return self.feeds_batch, self.converts, self.keeps_batch, all_have_batch
 
 
 def complete_shapes(boundary: Boundary, walk_at: WalkAt) -> None:
@@ -62,8 +68,8 @@ def complete_shapes(boundary: Boundary, walk_at: WalkAt) -> None:
 
 
 def _likeliest(trials: list[Trial]) -> list[Trial]:
-    best = max((trial[1:] for trial in trials), default=None)
-    return [trial for trial in trials if trial[1:] == best]
+    best = max((trial.likelihood for trial in trials), default=None)
+    return [trial for trial in trials if trial.likelihood == best]
 
 
 def _ranks(boundary: Boundary, ref: Ref) -> list[int]:
@@ -111,15 +117,34 @@ def _trial(boundary: Boundary, walk_at: WalkAt, shapes: Shapes) -> Trial | None:
         at_one = [size for size in (fault.sizes if fault else ()) if size == BATCH or names.get(size) == "batch"]
         if any(isinstance(value, int) and value < 1 for value in solved.values()):
             return None
+        if fault and not solved and (multiples := _split_sizes(walk, set(fault.sizes).intersection(unknowns))):
+            unknowns += symbols_in(multiples.values())
+            solved = multiples
         if solved := solved or dict.fromkeys(at_one[:1], 1):
             batches.update(size for size, value in solved.items() if value == 1 and size in at_one)
             if solved.keys() - pinned.keys():
-                pinned |= solved
+                pinned = dict(zip(pinned, substitute(pinned.values(), solved))) | solved
                 continue
         sizes = {size: BATCH if size in batches else value for size, value in pinned.items()}
         sizes |= _equal_sizes(walk, unknowns)
         converts = fault is None and not walk.needs
         return Trial(_named(boundary, shapes, sizes, names), feeds_batch, converts, keeps_batch=not batches)
+
+
+def _split_sizes(walk: Walk, unknowns: Collection[Symbolic]) -> dict[Symbolic, Dim]:
+    """Each unknown size that is split evenly, as a multiple of a new one, which the weights may then settle."""
+    multiples: dict[Symbolic, Dim] = {}
+    for node in walk.symbol.nodes:
+        if node.op == "SliceChannel" and node.inputs and (x := walk.values.get(node.inputs[0])) is not None:
+            count, axis = node.get("num_outputs", int, 1), node.get("axis", int, 1)
+            if (
+                count > 1
+                and -x.ndim <= axis < x.ndim
+                and isinstance(size := x.shape[axis], Symbolic)
+                and size in unknowns
+            ):
+                multiples[size] = count * symbol(f"{size!r}_part")
+    return multiples
 
 
 def _equal_sizes(walk: Walk, unknowns: Collection[Symbolic]) -> dict[Symbolic, Dim]:
@@ -148,7 +173,7 @@ def _size_roles(walk: Walk) -> dict[Symbolic, str]:
         given = [walk.values[ref].shape for ref in node.inputs if ref in walk.values]
         if not node.inputs or node.inputs[0] not in walk.values:
             continue
-        if node.op in ("Convolution", "Deconvolution") and len(given[0]) - 2 in _SPACE:
+        if node.op in _CONVOLUTIONS and len(given[0]) - 2 in _SPACE:
             space = given[0][1:-1] if node.get("layout", str, "").endswith("C") else given[0][2:]
             roles = list(zip((given[0][0], *space), ("batch", *_SPACE[len(space)])))
         elif node.op in ("RNN", "_foreach"):

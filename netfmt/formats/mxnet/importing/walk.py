@@ -38,12 +38,16 @@ _UNALIGNED = ("dot", "take", "gather_nd")
 
 @dataclass(frozen=True)
 class Context:
-    """What a walk shares with the walks of its subgraphs. With `stops_at_fault`, it ends at the first."""
+    """What a walk shares with the walks of its subgraphs. With `stops_at_fault`, it ends at the first.
+
+    `needs` collects the nodes, by label, that fit their inputs at some of the free sizes only.
+    """
 
     training: bool = False
     weights: Mapping[Variable, Tensor] = field(default_factory=dict)
     plugins: Mapping[str, Plugin] = field(default_factory=dict)
     stops_at_fault: bool = False
+    needs: dict[str, Needs] = field(default_factory=dict)
 
     def values_of(self, x: Variable) -> Array | None:
         return array_of(self.weights[x]).reshape(require_fixed(x.shape)) if x in self.weights else known_values(x)
@@ -71,8 +75,6 @@ class Walk:
 
     Recurrent layers start from zeros whose batch size, or more, is left open. Each such size gets a symbol of its own,
     until a node joins it with a known size. Then the nodes that waited for it are converted again.
-
-    `needs` has the nodes, by label, that fit their inputs at some of the free sizes only.
     """
 
     def __init__(
@@ -87,7 +89,7 @@ class Walk:
         self.values = dict(values)
         self.refusals = Refusals()
         self.faults: list[NetfmtError] = []
-        self.needs: dict[str, Needs] = {}
+        self.needs = context.needs
         self._given = set(values)
         self._context = context
         self._waiting: dict[Dim, set[int]] = {}

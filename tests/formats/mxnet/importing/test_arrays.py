@@ -85,6 +85,14 @@ def test_sparse_arrays_are_read_as_dense():
         np.testing.assert_array_equal(parameters[f"empty_{kind}"], np.zeros((3, 3)))
 
 
+def test_the_indices_tell_how_many_sparse_rows_are_stored(tmp_path):
+    data = bytearray((RECORDED / "sparse.params").read_bytes())
+    assert data[36] == 2  # the first size of the first array's stored shape
+    data[36] = 0
+    (tmp_path / "stale.params").write_bytes(data)
+    np.testing.assert_array_equal(netfmt.load(tmp_path / "stale.params").parameters["row_sparse"], TABLE)
+
+
 def test_an_unnamed_list_is_numbered():
     assert {name: x.shape for name, x in netfmt.load(RECORDED / "list.nd").parameters.items()} == {
         "0": (3, 3),

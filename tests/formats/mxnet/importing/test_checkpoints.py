@@ -98,6 +98,13 @@ def test_a_zip_of_symbol_and_params(wrap):
     assert weight_of(model) == network().weights["dense0_weight"][0, 0]
 
 
+def test_the_bare_names_of_a_factorization_machine():
+    files = files_of(network(), "net")
+    members = {"symbol.json": files["net-symbol.json"], "params": files["net-0000.params"], "meta.json": b"{}"}
+    model = netfmt.load(io.BytesIO(bundle({"model_algo-1": zipped(members)})), input_shapes=SHAPES)
+    assert weight_of(model) == network().weights["dense0_weight"][0, 0]
+
+
 def test_a_damaged_zip_member_is_noticed():
     data = bytearray(zipped(files_of(network(), "net")))
     data[60] ^= 1

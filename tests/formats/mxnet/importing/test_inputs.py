@@ -64,6 +64,12 @@ def test_only_sizes_that_the_graph_joins_share_a_name():
     assert shapes_of(apart) == {"left": "batch,3,left_height,left_width", "right": "batch,1,right_height,right_width"}
 
 
+def test_channels_that_are_split_among_branches():
+    parts = op("SliceChannel", data(), num_outputs=2)
+    graph = Graph(op("elemwise_add", convolved(parts, 3), convolved(parts.at(1), 3)))
+    assert shapes_of(graph) == {"data": "batch,6,height,width"}
+
+
 def test_a_dense_layer_takes_rows_with_a_warning():
     with pytest.warns(netfmt.NetfmtWarning, match="taken to be data=-1,7"):
         assert shapes_of(Graph(dense(data(), w(2, 7)))) == {"data": "batch,7"}

@@ -95,7 +95,14 @@ def test_every_rule_has_a_case():
     used = {ALIASES.get(node["op"], node["op"]) for graph in CASES.values() for node in graph.symbol["nodes"]}
     tested_apart = ("detection", "regions", "control", "quantization", "random")
     rules = {name for name, rule in RULES.items() if not rule.function.__module__.endswith(tested_apart)}
-    assert rules - used == {"WarpCTC", "_CrossDeviceCopy", "_copyto", *DATA_DEPENDENT}
+    assert rules - used == {"WarpCTC", "_CrossDeviceCopy", "_copyto", "_square_sum", *DATA_DEPENDENT}
+
+
+def test_a_sum_of_squares(tmp_path):
+    """MXNet runs it on sparse arrays only, so it has no recorded case."""
+    graph = Graph(op("_square_sum", x(values=[[1, -2], [3, 4]]), axis=1, keepdims=True))
+    netfmt.convert(graph.save(tmp_path), tmp_path / "net.onnx", input_shapes=graph.shapes, check=False)
+    assert [y.tolist() for y in netfmt.run(tmp_path / "net.onnx", graph.inputs).values()] == [[[5], [25]]]
 
 
 def test_no_other_spelling_hides_a_rule():

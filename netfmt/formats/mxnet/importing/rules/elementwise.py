@@ -52,7 +52,7 @@ def _log_gamma(x: Variable) -> Variable:
     series = (1 / 12 - (1 / 360 - (1 / 1260) / (z * z)) / (z * z)) / z
     direct = (z - 0.5) * (F.log(z) - 1) + (math.log(2 * math.pi) - 1) / 2 + series - steps
     sine = abs(F.sin((x - F.round(x)) * math.pi))
-    return where(x < 0, math.log(math.pi) - F.log(sine) - direct, direct)
+    return where(x < 0, where(sine > 0, math.log(math.pi) - F.log(sine) - direct, math.inf), direct)
 
 
 def _inverse_erf(x: Variable) -> Variable:
@@ -68,7 +68,8 @@ def _polynomial(coefficients: Sequence[float], x: Variable) -> Variable:
 
 def _gamma(x: Variable) -> Variable:
     is_negative = (x < 0) * F.not_equal_scalar(arithmetic.fmod(F.floor(x), number_in(x.dtype, 2)), 0)
-    return F.exp(_log_gamma(x)) * (1 - 2 * is_negative)
+    is_pole = (x < 0) * F.equal(x, F.floor(x))
+    return where(is_pole, math.nan, F.exp(_log_gamma(x)) * (1 - 2 * is_negative))
 
 
 def _mod(a: Variable, b: Variable) -> Variable:
@@ -89,7 +90,7 @@ def _hypot(a: Variable, b: Variable) -> Variable:
 
 
 def _copy_sign(a: Variable, b: Variable) -> Variable:
-    return where(b < 0, -abs(a), abs(a))
+    return where(b >= 0, abs(a), -abs(a))
 
 
 def _in_floats(function: Binary) -> Binary:
@@ -115,8 +116,15 @@ ACTIVATIONS: dict[str, Unary] = {
     "mish": F.mish,
 }
 
-# On integers, MXNet computes these three exactly, and the others in float32.
-_EXACT: dict[str, Unary] = {"negative": lambda x: 0 - x if is_integer(x.dtype) else -x, "relu": F.relu, "sign": _sign}
+# On integers, MXNet computes these exactly.
+_EXACT: dict[str, Unary] = {
+    "negative": lambda x: 0 - x if is_integer(x.dtype) else -x,
+    "abs": F.abs,
+    "relu": F.relu,
+    "sign": _sign,
+}
+# And these in float64, which shows in their results.
+_IN_DOUBLE = ("sqrt", "exp", "expm1")
 # Their gradient is 0, where nnabla's functions pass it straight through.
 _ROUNDINGS: dict[str, Unary] = {
     **{name: getattr(F, name) for name in ("ceil", "floor", "round")},
@@ -128,7 +136,7 @@ _UNARY: dict[str, Unary] = {
     **_EXACT,
     **_ROUNDINGS,
     **{name: ACTIVATIONS[name] for name in ("sigmoid", "tanh", "softsign")},
-    **{name: getattr(F, name) for name in ("abs", "exp", "log", "erf", "logical_not")},
+    **{name: getattr(F, name) for name in ("exp", "log", "erf", "logical_not")},
     **{name: getattr(F, name) for name in ("sin", "cos", "tan", "sinh", "cosh")},
     **{f"arc{name}": getattr(F, f"a{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "reciprocal": lambda x: 1 / x,
@@ -233,6 +241,10 @@ def _add_unary(name: str, function: Unary) -> None:
     @imports(name, *[_IN_NUMPY_MODE[name]] if name in _IN_NUMPY_MODE else ())
     def unary(x: Variable, *, training: bool) -> Variable:
         operand = F.unlink(x) if training and name in _ROUNDINGS else x
+        if is_integer(x.dtype) and name in _ROUNDINGS:
+            return x
+        if is_integer(x.dtype) and x.dtype.itemsize > 2 and name in _IN_DOUBLE:
+            operand = cast(operand, np.float64)
         return cast(function(operand if name in _EXACT else as_float(operand)), x.dtype)
 
 

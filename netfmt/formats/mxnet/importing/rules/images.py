@@ -172,7 +172,10 @@ def flip_top_bottom(image: Variable) -> Variable:
 def resize_image(image: Variable, *, size: Ints, keep_ratio: bool = False, interp: int = 1) -> Variable:
     one_of("interp", interp, *_INTERPOLATIONS, _BY_AREA)
     rank("an image", image.shape, 3, 4)
-    x = move_axis(with_rank(as_float(image), 4), -1, 1)
+    images = with_rank(as_float(image), 4)
+    batch, height, width, channels = images.shape
+    # As planes. ONNX Runtime would move the transpose past the Resize, and then fail to shrink by cubics.
+    x = reshape(images if channels == 1 else move_axis(images, -1, 1), (batch * channels, 1, height, width))
     sizes: list[Dim] = list(size * 2 if len(size) == 1 else size[::-1])
     if keep_ratio and len(size) == 1:
         sizes = [old * size[0] // smaller_size(*x.shape[2:]) for old in x.shape[2:]]
@@ -185,5 +188,5 @@ def resize_image(image: Variable, *, size: Ints, keep_ratio: bool = False, inter
     if interp and image.dtype.kind != "f":
         warn(f"MXNet resizes {image.dtype} images in fixed point, so a resized pixel may differ from its by 1")
         y = clip(round_to_even(y), np.iinfo(image.dtype).min, np.iinfo(image.dtype).max)
-    y = cast(move_axis(y, 1, -1), image.dtype, lossless=True)
+    y = cast(move_axis(reshape(y, (batch, channels, *sizes)), 1, -1), image.dtype, lossless=True)
     return reshape(y, y.shape[-image.ndim :])

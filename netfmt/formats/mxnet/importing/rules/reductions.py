@@ -47,6 +47,7 @@ _REDUCTIONS: dict[str, Reduction] = {
     "prod": F.prod,
     "max": ranking.largest,
     "min": ranking.smallest,
+    "_square_sum": lambda x, axes, keepdims: F.sum(x * x, axes, keepdims),
     "nansum": lambda x, axes, keepdims: F.sum(_without_nan(x, 0), axes, keepdims),
     "nanprod": lambda x, axes, keepdims: F.prod(_without_nan(x, 1), axes, keepdims),
 }
