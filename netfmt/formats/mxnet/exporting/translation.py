@@ -16,7 +16,7 @@ from netfmt.formats.options import Interface
 from netfmt.graph.dims import SymbolicError, depends_on_data, symbols_in
 from netfmt.graph.dtypes import FLOAT32, INDEX_INPUTS, PREDICATES, DType, gives_indices, type_names
 from netfmt.graph.free_sizes import written_with_sizes_free
-from netfmt.graph.lowering import DECOMPOSITIONS, lower, refusal
+from netfmt.graph.lowering import DECOMPOSITIONS, layers_of, lower, refusal
 from netfmt.graph.names import UniqueNames
 from netfmt.graph.program import Program
 from netfmt.graph.variable import Call, Variable, stored_tensor
@@ -175,14 +175,14 @@ def _written(program: Program, training: bool) -> tuple[SymbolWriter, dict[str, 
     # mx.nd.array makes float32 of anything, so a typed input takes that too.
     values |= {x: op.Cast(y, dtype=held_as(x.dtype).name) for x, y in values.items() if x.dtype != FLOAT32}
     values |= {x: Value(op, x.shape, x) for x in program.parameters}
-    refusals = Refusals()
+    refusals, layers = Refusals(), layers_of(program)
     for call in program.calls:
         try:
             with naming(call.label, SymbolicError):
                 results = _apply(op, call, values)
         except UnsupportedError as error:
             reason = refusal(call, training) or str(error)
-            refusals.add(call.type, call.name or call.outputs[0].name, reason)
+            refusals.add(*layers[call], reason)
             results = [Value(op, x.shape, Node(VARIABLE)) for x in call.outputs]
         for x, y in zip(call.outputs, results):
             values[x] = y

@@ -65,6 +65,7 @@ def import_symbol(symbol: Symbol, arrays: Tensors, options: ReadOptions) -> Impo
     walk = with_sizes_free(build, shapes)
     _warn_of_changes(boundary, matching)
     _warn_of_needs(walk)
+    _warn_of_stored_batch(boundary, options)
     unique = UniqueNames()
     program = Program(
         {name: walk.values[ref] for ref, name in boundary.inputs.items()},
@@ -153,6 +154,18 @@ def _warn_of_needs(walk: Walk) -> None:
         sizes = fitting_sizes({size: number for needs in walk.needs.values() for size, number in needs.items()})
         example = f", such as {sizes}" if sizes else ""
         warn(f"as in MXNet, the result runs only at sizes that fit {next(iter(walk.needs))}{example}")
+
+
+def _warn_of_stored_batch(boundary: Boundary, options: ReadOptions) -> None:
+    """A shape that a training script declared is seldom the one to deploy."""
+    for ref, name in boundary.inputs.items():
+        sizes = boundary.stated_sizes(ref)
+        if not options.input_shapes and len(sizes) > 1 and None not in sizes and sizes[0] != 1:
+            warn(
+                f'input "{name}" has the shape {sizes} that the symbol stores. '
+                f"{option('input_shapes')} gives another, with -1 for the batch and a name for a free size"
+            )
+            return
 
 
 def _warn_of_changes(boundary: Boundary, matching: Matching) -> None:

@@ -231,6 +231,9 @@ def _request_for_shapes(boundary: Boundary, trials: Mapping[Ref, list[Trial]]) -
         if hint := implied_by_weights(boundary.symbol, ref, tensors):
             sentences.append(f'For "{name}", {hint}')
         likely = [trial for trial in trials[ref] if trial.feeds_batch] or trials[ref]
+        telling = [t.shapes[ref] for t in likely if t.converts and any(isinstance(n, int) for n in t.shapes[ref])]
+        if len(telling) > 1:
+            sentences.append(f"Shapes such as {' and '.join(_as_flag(name, shape) for shape in telling[:3])} fit")
         flags.append(_as_flag(name, likely[0].shapes[ref]) if len(likely) == 1 else f"{name}=SIZE,SIZE,...")
     sentences.append(
         f"Give {option('input_shapes')} {' '.join(flags)}, with -1 for the batch and a name for a free size"

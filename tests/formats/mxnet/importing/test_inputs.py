@@ -75,6 +75,11 @@ def test_a_dense_layer_takes_rows_with_a_warning():
         assert shapes_of(Graph(dense(data(), w(2, 7)))) == {"data": "batch,7"}
 
 
+def test_a_stored_batch_is_kept_with_a_warning():
+    with pytest.warns(netfmt.NetfmtWarning, match=r"\(32, 5\) that the symbol stores"):
+        assert shapes_of(Graph(op("relu", x(name="data", __shape__=(32, 5))))) == {"data": "32,5"}
+
+
 def test_a_stored_shape_with_several_open_sizes_tells_the_rank():
     assert shapes_of(Graph(op("relu", x(name="data", __shape__=(0, 0, 5))))) == {"data": "batch,length,5"}
 
@@ -129,7 +134,10 @@ def test_at_a_fixed_batch_the_sizes_of_a_dense_layer_are_asked_for():
 
 def test_an_open_rank_is_asked_for_with_what_is_known():
     graph = Graph(convolved(x(name="image"), 3), dense(x(name="words"), w(2, 7), flatten=False))
-    with pytest.raises(netfmt.UsageError, match=r"7 values a row.*image=-1,3,image_height,image_width words=SIZE"):
+    with pytest.raises(
+        netfmt.UsageError,
+        match=r"7 values a row.*words=-1,words_length,7 .*image=-1,3,image_height,image_width words=SIZE",
+    ):
         imported(graph)
 
 

@@ -7,7 +7,7 @@ from onnx import numpy_helper
 
 from netfmt import functions as F
 from netfmt import limits
-from netfmt.errors import NetfmtWarning, UnsupportedError, UsageError
+from netfmt.errors import LimitError, NetfmtWarning, UnsupportedError, UsageError
 from netfmt.formats.onnx.exporting import storage
 from netfmt.formats.onnx.exporting.assembly import assembled
 from netfmt.formats.onnx.exporting.writer import OnnxWriter
@@ -182,3 +182,11 @@ def test_a_long_stack_of_tiny_products_is_computed_at_once(inner, transpose_b):
     left, right = (random(3, 2, *shape) for shape in shapes)
     expected = left @ (right.swapaxes(-1, -2) if transpose_b else right)
     np.testing.assert_allclose(Session(model).run({"a": left, "b": right})["y"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("function", [F.batch_cholesky, F.batch_inv])
+@pytest.mark.parametrize("size", [5000, 10**6])
+def test_a_huge_matrix_is_not_worked_through_by_columns(function, size):
+    x = Variable((1, size, size))
+    with pytest.raises(LimitError):
+        exported(x, function(x))

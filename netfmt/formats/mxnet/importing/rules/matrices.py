@@ -101,7 +101,7 @@ def determinant(x: Variable, *, numpy_shapes: bool) -> Variable:
 def log_determinant(x: Variable, *, numpy_shapes: bool) -> list[Variable]:
     """By elimination, with a sum of the logarithms of the pivots. The determinant itself soon overflows."""
     rest, size = _stacked(x), int(agree("the sides of its matrices", *x.shape[-2:]))
-    limits.spend(f"a determinant of size {size:,}", nodes=_NODES_FOR_A_COLUMN * size)
+    limits.spend(f"a determinant of size {size:,}", nodes=_NODES_FOR_A_COLUMN * size, operations=2 * size**3)
     signs, logarithms = [], []
     for left in range(size, 0, -1):
         row = argmax(abs(rest[:, :, :1]), 1, keepdims=True)

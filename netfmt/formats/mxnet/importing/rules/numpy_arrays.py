@@ -11,13 +11,14 @@ from netfmt.errors import ShapeError
 from netfmt.formats.mxnet.attributes import Ints
 from netfmt.formats.mxnet.importing.book import imports, one_of
 from netfmt.formats.mxnet.importing.dtypes import promoted
+from netfmt.formats.mxnet.importing.fitting import failing_unless_zero
 from netfmt.formats.mxnet.importing.rules import shapes
 from netfmt.graph.build import layout
 from netfmt.graph.build.arithmetic import equal, greater_equal, where
 from netfmt.graph.build.constants import check_table_size, constant, positions
 from netfmt.graph.build.indexing import take
 from netfmt.graph.build.layout import along, expand, reshape, slice_axis, unsqueeze, with_rank
-from netfmt.graph.dims import Dim, Shape, equal_size, remainder, require_fixed
+from netfmt.graph.dims import Dim, Shape, equal_size, linear_form, maximum, remainder, require_fixed
 from netfmt.graph.shapes.checks import from_start
 from netfmt.graph.variable import Variable
 
@@ -34,12 +35,19 @@ def plain_reshape(x: Variable, *, newshape: Ints, order: str = "C") -> Variable:
 def reshape_by_codes(x: Variable, *, newshape: Ints, reverse: bool = False, order: str = "C") -> Variable:
     one_of("order", order, "C")
     step = -1 if reverse else 1
-    return reshape(x, _decoded(newshape[::step], x.shape[::step])[::step])
+    dims, dropped = _decoded(newshape[::step], x.shape[::step])
+    for axis in (range(x.ndim)[::step][at] for at in dropped):
+        if isinstance(size := x.shape[axis], int) or linear_form(size):
+            equal_size(size, 1, f"{_SKIP} drops an axis of size 1, and not one of size {size}")
+        else:  # as in x[:, 1], where only run time tells whether the slice has its element
+            x = shapes.cropped(failing_unless_zero(maximum(size - 1, 1 - size), x), axis, 0, 1)
+    return reshape(x, dims[::step])
 
 
-def _decoded(codes: Ints, have: Shape) -> list[Dim]:
-    """The codes are not those of the classic Reshape, since 0 is a size here."""
+def _decoded(codes: Ints, have: Shape) -> tuple[list[Dim], list[int]]:
+    """The sizes, and the axes that are dropped. The codes are not the classic Reshape's, since 0 is a size here."""
     dims: list[Dim] = []
+    dropped: list[int] = []
     remaining, axis = iter(codes), 0
     for code in remaining:
         if code == _COPY_REST:
@@ -50,13 +58,13 @@ def _decoded(codes: Ints, have: Shape) -> list[Dim]:
         elif code == _MERGE:
             dims.append(have[axis] * have[axis + 1])
         elif code == _SKIP:
-            equal_size(have[axis], 1, f"{_SKIP} drops an axis of size 1, and not one of size {have[axis]}")
+            dropped.append(axis)
         elif code < _SPLIT:
             raise ShapeError(f"{code} has no meaning in a shape")
         else:
             dims.append(have[axis] if code == _COPY else code)
         axis += {_COPY_REST: 0, _MERGE: 2}.get(code, 1)
-    return dims
+    return dims, dropped
 
 
 @imports("_np_moveaxis")

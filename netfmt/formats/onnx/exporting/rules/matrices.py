@@ -63,7 +63,7 @@ def batch_logdet(op: OnnxWriter, x: Value) -> Value:
 def batch_inv(op: OnnxWriter, x: Value) -> Value:
     """Gauss-Jordan elimination, with the largest entry of each column as its pivot."""
     size, rows = int(x.shape[1]), positions(op, x, 1)
-    limits.spend(f"inverting a matrix of {size:,} rows", nodes=20 * size)
+    limits.spend(f"inverting a matrix of {size:,} rows", nodes=20 * size, operations=2 * size**3)
     identity = op.Equal(rows, positions(op, x, 2)).astype(x.dtype)
     both = op.Concat(x, op.Expand(identity, op.shape(x)), axis=2)
     for k in range(size):
@@ -78,7 +78,7 @@ def batch_inv(op: OnnxWriter, x: Value) -> Value:
 @exports("BatchCholesky")
 def batch_cholesky(op: OnnxWriter, x: Value, *, upper: bool) -> Value:
     size, rows, columns = int(x.shape[1]), positions(op, x, 1), []
-    limits.spend(f"factoring a matrix of {size:,} rows", nodes=10 * size)
+    limits.spend(f"factoring a matrix of {size:,} rows", nodes=10 * size, operations=size**3)
     for k in range(size):
         column = cut(op, x, 2, k, k + 1)
         columns.append(op.Where(rows < k, 0, column / op.Sqrt(cut(op, column, 1, k, k + 1))))
