@@ -32,7 +32,8 @@ from netfmt.formats.left_out import IN_A_PROGRAM, warn_of_losses
 from netfmt.formats.mxnet.checkpoint import warn_of_later_epoch
 from netfmt.formats.options import Port, WriteOptions
 from netfmt.formats.reading import Files, InputShapes, Plugins, Reading
-from netfmt.formats.registry import NNB, SUFFIXES, Format, suffix_of
+from netfmt.formats.registry import NNB, SUFFIXES, TORCH, Format, suffix_of
+from netfmt.formats.torch import require_free_weights_name
 from netfmt.formats.validation import (
     as_arrays,
     as_count,
@@ -164,6 +165,8 @@ def convert(
         raise UsageError(f"{target}: holds weights alone, so there is no network for {option('optimize')}")
     if opset is not None and "opset" not in to.options:
         raise UsageError(f"{target}: only an ONNX file has an opset")
+    if to is TORCH and not dry_run:
+        require_free_weights_name(target)
     board_options = {
         "api_level": None if api_level is None else as_count("the API level", api_level, 1),
         "quantize": quantize,

@@ -440,6 +440,20 @@ def test_both_files_are_written_or_neither(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["lenet.nnp", "net.safetensors"]
 
 
+@pytest.mark.parametrize("has_code", [False, True])
+def test_weights_that_no_conversion_wrote_are_not_replaced(tmp_path, has_code):
+    netfmt.save(tmp_path / "lenet.nnp", lenet())
+    (theirs := tmp_path / "model.safetensors").write_bytes(b"theirs")
+    if has_code:
+        (tmp_path / "model.py").write_text("import torch")
+    with pytest.raises(netfmt.UsageError, match=r"model\.safetensors: exists, and the weights of model\.py would"):
+        netfmt.convert(tmp_path / "lenet.nnp", tmp_path / "model.py", check=False)
+    assert theirs.read_bytes() == b"theirs"
+    theirs.unlink()
+    for _ in range(2):
+        netfmt.convert(tmp_path / "lenet.nnp", tmp_path / "model.py", check=False)
+
+
 def test_a_file_object_is_refused():
     with pytest.raises(netfmt.UsageError, match="needs a path"):
         write_program(io.BytesIO(), ".py", Program({}, {}), WriteOptions())
