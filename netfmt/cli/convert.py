@@ -60,7 +60,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("for .nnb").add_argument
     add("--api-level", type=flags.count, metavar="N", help="the highest API level that the board's runtime has")
     add("--quantize", choices=("fixed16", "fixed8"), help="compute in fixed point")
-    add("--calibration", action="append", default=[], metavar="NAME=FILE", help="samples for --quantize")
+    add("--calibration", action="append", default=[], metavar="NAME=FILE", help="arrays, images or a .csv dataset")
     add("--keep-float", type=flags.names, action="extend", default=[], metavar="A,B", help="layers to leave in float")
     add("--nnb-settings", metavar="FILE.yaml", help="the settings file of nnabla's converter")
     add = parser.add_argument_group("the check").add_argument
@@ -85,8 +85,9 @@ def execute(arguments: argparse.Namespace) -> int:
     # With a file as its target, a folder is one model.
     names_file = located(arguments.target).name.lower().endswith(tuple(SUFFIXES))
     is_fleet = len(arguments.files) == 1 and (arguments.to or not names_file) and located(arguments.files[0]).is_dir()
-    for keyword, specifications in (("sample", arguments.arrays), ("calibration", arguments.calibration)):
-        options[keyword] = inputs.read(specifications, arguments, None if is_fleet else arguments.files)
+    model_files = None if is_fleet else arguments.files
+    options["sample"] = inputs.read(arguments.arrays, arguments, model_files)
+    options["calibration"] = board.read_calibration(arguments, model_files)
     if is_fleet:
         return folder.execute(arguments, options)
     folder.refuse_flags(arguments)

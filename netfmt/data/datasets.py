@@ -67,8 +67,8 @@ class Dataset(abc.ABC):
         return self.header[self.columns[variable][0]].partition(":")[2].split(";")[1:]
 
     def require_column(self, name: str, intake: Intake) -> str:
-        """The variable that feeds an input."""
-        for variable in (intake.columns.get(name, name), name):
+        """The variable that feeds an input. Console calls the only one "x", and an .nnb has no names at all."""
+        for variable in (intake.columns.get(name, name), name, *(["x"] if len(intake.shapes) == 1 else [])):
             if variable in self.columns:
                 return variable
         wanted = f'"{intake.columns.get(name, name)}" for input "{name}"'

@@ -41,7 +41,7 @@ class Intake:
             if each in self.shapes:
                 return each
         if not name:
-            raise UsageError(f"say which of the inputs {listed(self.shapes)} the images are, as in -i NAME=FILE")
+            raise UsageError(f"say which of the inputs {listed(self.shapes)} the images are, as in NAME=FILE")
         raise unknown_name("input", name, self.shapes)
 
     def image(self, name: str, file: Location) -> Array:
@@ -117,5 +117,5 @@ def read_input(name: str, file: Location) -> Array:
 def _named_arrays(name: str, file: Location) -> dict[str, Array]:
     found = {name: read_input(name, file)} if name else read_arrays(file)
     if "" in found:
-        raise UsageError(f"say which input {file} is, as in -i NAME={file}")
+        raise UsageError(f"say which input {file} is, as in NAME={file}")
     return found

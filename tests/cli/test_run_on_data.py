@@ -73,6 +73,25 @@ def test_the_results_are_those_of_nnabla_cli_forward(cli, lines, nnabla, no_imag
     assert "owl: " in outcome.text and ("fed as they are" in outcome.text) == no_image_normalization
 
 
+def test_a_dataset_calibrates_every_input_as_its_arrays_do(cli, lines):
+    rows = [line.split(",") for line in lines[1:]]
+    images = np.stack([np.asarray(Image.open(f"data/{row[0]}")).transpose(2, 0, 1) for row in rows])
+    matrices = np.stack([np.loadtxt(f"data/{row[4]}", delimiter=",").ravel() for row in rows])
+    np.savez("all.npz", image=images / 255, v=np.array([row[2:4] for row in rows], float), m=matrices)
+    for target, samples in ("rows.nnb", "data/set.csv"), ("arrays.nnb", "all.npz"):
+        assert cli("convert", "net.nnp", target, "--quantize", "fixed8", "--calibration", samples).status == 0
+    assert Path("rows.nnb").read_bytes() == Path("arrays.nnb").read_bytes()
+    outcome = cli("convert", "rows.nnb", "again.nnb", "--quantize", "fixed8", "--calibration", "data/set.csv")
+    outcome.assert_refused('no column "x0"')
+
+
+def test_the_only_input_of_an_nnb_is_the_column_x(cli, lines):
+    assert cli("convert", "net.nnp", "one.nnb", "--outputs", "picture").status == 0
+    assert cli("run", "one.nnb", "--dataset", "data/set.csv", "--normalize", "-o", "out.npz").status == 0
+    image = np.asarray(Image.open(f"data/{lines[1].split(',')[0]}")).transpose(2, 0, 1) / 255
+    np.testing.assert_allclose(np.load("out.npz")["y0"][0], 1 / (1 + np.exp(-image)), atol=1e-6)
+
+
 def test_a_file_from_excel_reads_like_a_clean_one(cli, lines):
     cli("run", "net.nnp", "--dataset", "data/set.csv", "-o", "clean.csv")
     quoted = ['"' + line.replace("/", "\\").replace(",", '","') + '",,' for line in lines]
