@@ -7,7 +7,7 @@ import numpy as np
 from netfmt import functions as F
 from netfmt.errors import UnsupportedError, listed, warn
 from netfmt.graph.build.arithmetic import remainder, truncate, wrapped
-from netfmt.graph.build.constants import as_float32
+from netfmt.graph.build.constants import as_float32, known_values
 from netfmt.graph.dtypes import (
     BOOL,
     EXACT_INTEGERS,
@@ -26,6 +26,7 @@ from netfmt.graph.variable import Call, Variable, apply, cast, parameter, placeh
 from netfmt.model.tensors import LazyTensor, array_of
 
 _FRACTIONAL = ("Div2", "Pow2", "Mean")
+_RANKINGS = ("ArgMax", "ArgMin", "TopK")
 _POSITIONS = {"ArgMax": 0, "ArgMin": 0, "TopK": 1, "Suppress": 0}  # which output holds them
 
 
@@ -135,8 +136,19 @@ def _warn_of_rounding(program: Program, target: str) -> None:
         )
 
 
+def _needs_every_digit(call: Call, varying: int) -> bool:
+    """`varying` is how many of its operands come from inputs."""
+    if call.type == "Cast":
+        dtype = call.outputs[0].dtype
+        return dtype == np.float64 or (is_integer(dtype) and dtype.itemsize <= 2)
+    if call.type in PREDICATES:
+        bounds = [call.arguments.get("val"), *map(known_values, call.present_inputs)]
+        return varying > 1 or any(np.any(np.abs(bound) >= EXACT_INTEGERS) for bound in bounds if bound is not None)
+    return call.type in INTEGER_ARITHMETIC or call.type in _RANKINGS
+
+
 def _inputs_at_risk(program: Program) -> list[str]:
-    """The inputs whose values reach arithmetic on wide integers, a comparison of two such, or an output as such."""
+    """The inputs whose values reach a call that needs every digit of wide integers, or an output as such."""
     origins = {
         x: frozenset([name]) for name, x in program.inputs.items() if x.dtype.kind == "f" or x.dtype.itemsize > 2
     }
@@ -145,9 +157,7 @@ def _inputs_at_risk(program: Program) -> list[str]:
         indices = INDEX_INPUTS.get(call.type, (1,) if call.type in ("Take", "TakeAlong") else ())
         operands = [x for at, x in enumerate(call.inputs) if x is not None and x in origins and at not in indices]
         names = frozenset[str]().union(*(origins[x] for x in operands))
-        is_wide = any(is_wide_integer(x.dtype) for x in operands)
-        narrows = call.type == "Cast" and is_integer(call.outputs[0].dtype) and call.outputs[0].dtype.itemsize <= 2
-        if is_wide and (call.type in INTEGER_ARITHMETIC or narrows or (call.type in PREDICATES and len(operands) > 1)):
+        if any(is_wide_integer(x.dtype) for x in operands) and _needs_every_digit(call, len(operands)):
             at_risk |= names
         for at, y in enumerate(call.outputs):
             is_position = _POSITIONS.get(call.type) == at or gives_indices(call.type, at, call.arguments)

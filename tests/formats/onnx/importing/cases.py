@@ -101,6 +101,7 @@ ARRAYS = {
     "Split batches": graph("c = Concat<axis=0>(a, b) y, z = Split(c)", 13, "y z", a=ROWS, b=ROWS),
     "Slice 9": node("Slice", IMAGE, opset=9, starts=[0, 1], ends=[END, -1]),
     "Slice backward": node("Slice", IMAGE, [-1, 5], [-END, 0], [2, -1], [-1, -2]),
+    "Slice from the largest int32": node("Slice", (2, 5), [2**31 - 1], [END], [1]),
     "Slice to nothing": node("Slice", (2, 5), [3], [1], [1]),
     "Expand": node("Expand", (B, 1), [2, 1, 3]),
     "Tile": node("Tile", ROWS, [2, 3]),

@@ -277,3 +277,18 @@ def test_describe_notes_a_shape_conflict():
     outline = api.describe(io.BytesIO(node("MatMul", (2, 3), weights(4, 2)).model.SerializeToString()))
     assert len(outline.problems) == 1
     assert "MatMul" in outline.problems[0]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "is_at_risk"),
+    [
+        ("y = Greater(time, recent)", True),
+        ("y = ArgMax(time)", True),
+        ("y = Cast<to=11>(time)", True),
+        ("y = Greater(time, zero)", False),
+        ("y = Cast<to=1>(time)", False),
+    ],
+)
+def test_an_input_is_named_wherever_float32_could_lose_its_digits(nodes, is_at_risk, recwarn):
+    graph(nodes, time=Input((3,), "int64"), recent=1_700_000_000, zero=0).imported()
+    assert any('from the input "time"' in str(warning.message) for warning in recwarn) == is_at_risk

@@ -83,6 +83,8 @@ def slice_axes(
             )
         if step < 0 and isinstance(start, int) and start < -1:  # unlike Python, ONNX moves it inside the axis
             start = maximum(start + x.shape[axis], 0)
+        if start == OPEN:  # nnabla's Slice would take it for no bound at all
+            start += 1
         is_open = isinstance(end, int) and (end >= _FAR if step > 0 else end <= -_FAR)
         x = slice_axis(x, axis, start, None if is_open else end, step)
     return x
