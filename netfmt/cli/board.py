@@ -88,7 +88,7 @@ def show(report: "BoardReport") -> None:
 def _show_quantization(found: "Quantization") -> None:
     _line(
         "samples",
-        f"calibrated on {found.calibration_samples:,}, and compared with float on {found.test_samples:,} others",
+        f"calibrated on {found.calibration_samples:,}, and compared with float on {counted(found.test_samples, 'other')}",
     )
     _line(
         "error",

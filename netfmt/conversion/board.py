@@ -173,7 +173,8 @@ def _measured(
 ) -> Quantization:
     expected = calibration.outputs_on(lowered.program, samples.test)
     actual = calibration.outputs_on(_program_of_written(network), samples.test)
-    error, agreement = calibration.relative_error(expected, actual), calibration.agreement(expected, actual)
+    error = calibration.relative_error(expected, actual)
+    agreement = calibration.agreement(lowered.program, expected, actual)
 
     def error_if_kept(layer: str) -> float:
         changed = dataclasses.replace(settings, keep_float=(*settings.keep_float, layer))

@@ -12,7 +12,7 @@ from netfmt.formats.nnb.spread import Spread
 from netfmt.graph.dims import require_fixed
 from netfmt.graph.names import UniqueNames
 from netfmt.graph.program import Program
-from netfmt.graph.variable import Variable
+from netfmt.graph.variable import Variable, producer
 from netfmt.model.tensors import Array
 
 # One array for each input or output, in order.
@@ -127,11 +127,16 @@ def relative_error(expected: Arrays, actual: Arrays) -> float:
     return worst
 
 
-def agreement(expected: Arrays, actual: Arrays) -> float | None:
-    """How often the top class is the same, in the first output that has one row of scores for each sample."""
-    for want, got in zip(expected, actual):
+def agreement(program: Program, expected: Arrays, actual: Arrays) -> float | None:
+    """How often the top class is the same, in the first output that has one row of scores for each sample.
+
+    A Sigmoid of one value is the chance of class 1.
+    """
+    for y, want, got in zip(program.outputs.values(), expected, actual):
         sizes = want.shape[2:] if want.ndim > 2 else want.shape[1:]
         classes = math.prod(sizes)
         if classes == max(sizes, default=1) > 1:
             return float(np.mean(want.reshape(-1, classes).argmax(1) == got.reshape(-1, classes).argmax(1)))
+        if classes == 1 and (call := producer(root_of(y))) and call.type == "Sigmoid":
+            return float(np.mean((want.ravel() > 0.5) == (got.ravel() > 0.5)))
     return None

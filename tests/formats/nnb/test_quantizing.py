@@ -6,7 +6,7 @@ import pytest
 import netfmt
 from netfmt import functions as F
 from netfmt.cli import main
-from netfmt.conversion.calibration import outputs_on
+from netfmt.conversion.calibration import agreement, outputs_on
 from netfmt.errors import FormatError, NetfmtError, NetfmtWarning, UsageError, collecting_warnings
 from netfmt.formats.nnb.faults import running_faults
 from netfmt.formats.nnb.rounding import rounded_weight
@@ -66,6 +66,13 @@ def test_the_figures_come_from_samples_that_did_not_calibrate(tmp_path):
             result = netfmt.convert(source, tmp_path / "net.nnb", quantize="fixed16", calibration={"x": samples})
         errors.append(result.board.quantization.relative_error)
     assert min(errors) > 0.9
+
+
+@pytest.mark.parametrize(("last", "share"), [(F.sigmoid, 0.75), (F.tanh, None)])
+def test_one_sigmoid_is_a_choice_between_two_classes(last, share):
+    x = netfmt.Variable([1, 1])
+    expected, actual = np.reshape([[0.1, 0.4, 0.6, 0.9], [0.2, 0.6, 0.7, 0.8]], (2, 1, 4, 1, 1))
+    assert agreement(Program({"x": x}, {"y": last(x)}), list(expected), list(actual)) == share
 
 
 def test_the_layer_that_loses_most_is_named_and_can_be_kept(tmp_path, capsys, rng):
