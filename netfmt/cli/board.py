@@ -86,10 +86,8 @@ def show(report: "BoardReport") -> None:
 
 
 def _show_quantization(found: "Quantization") -> None:
-    _line(
-        "samples",
-        f"calibrated on {found.calibration_samples:,}, and compared with float on {counted(found.test_samples, 'other')}",
-    )
+    others = counted(found.test_samples, "other")
+    _line("samples", f"calibrated on {found.calibration_samples:,}, and compared with float on {others}")
     _line(
         "error",
         f"{_percent(found.relative_error)} relative, and at most {found.largest_error:.2g} "

@@ -44,7 +44,8 @@ def text_of(data: bytes, network: Network, stem: str, program: "Program") -> str
 
 
 def is_header(source: Source) -> bool:
-    return source.head().removeprefix(b"\xef\xbb\xbf").startswith(_START.encode())
+    """A project may have put its licence above the first line."""
+    return _START.encode() in source.head(4096)
 
 
 def binary_form(source: Source) -> Source:

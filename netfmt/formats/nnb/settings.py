@@ -89,6 +89,8 @@ def _read_settings(source: Source) -> tuple[dict[str, Pin], dict[str, int]]:
         if not (isinstance(text, str) and re.fullmatch("[0-9]{1,5}", text) and int(text) < 1 << 16):
             raise FormatError(f'{source.name}: "implement" of function "{name}" must be a number from 0 to 65535')
         implements[name] = int(text)
+    if not pins and not implements:
+        raise FormatError(f"{source.name}: has no settings. `nnabla_cli nnb_template` writes a file to start from")
     return pins, implements
 
 

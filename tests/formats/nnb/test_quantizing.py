@@ -274,6 +274,7 @@ def test_samples_choose_the_fraction_bits_that_settings_leave_open(with_settings
     ("text", "error", "message"),
     [
         ("variables: [", FormatError, "is not YAML"),
+        ("", FormatError, "has no settings"),
         ("variables: [w]", FormatError, "must map names"),
         ("variable: {w: FIXED8}", FormatError, 'has "variable"'),
         ("variables: {w: FIXED8_16}", FormatError, 'variable "w" must be'),

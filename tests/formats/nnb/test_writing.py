@@ -233,6 +233,7 @@ def test_a_header_holds_the_same_bytes_and_compiles(tmp_path):
         netfmt.convert(source, tmp_path / name)
     data, text = (tmp_path / "net.nnb").read_bytes(), (tmp_path / "2 net.nnb.h").read_text()
     assert bytes(int(pair, 16) for pair in re.findall("0x(..)", text)) == data
+    (tmp_path / "2 net.nnb.h").write_text(f"// SPDX-License-Identifier: MIT\n{text}")
     assert netfmt.run(tmp_path / "2 net.nnb.h", {"x0": [[0, 0, 0]]})["y0"].tolist() == [[0, 0, 0]]
     if not (compiler := shutil.which("cc")):
         pytest.skip("needs a C compiler")
