@@ -8,6 +8,7 @@ import pytest
 
 import netfmt
 from netfmt import functions as F
+from netfmt.conversion.checking.runners import FrameworkRunner
 from tests.support.onnx_graphs import B, graph, weights
 from tests.support.report_models import model_of
 from tests.support.small_models import save_mxnet
@@ -102,6 +103,21 @@ def test_a_fault_of_onednn_does_not_refuse_a_right_conversion(folder, mxnet):
     save_mxnet("a", nodes)
     check = netfmt.convert("a-symbol.json", "a.onnx", input_shapes={"data": (2, 5, 1, 1)}, reference=mxnet.python).check
     assert check.largest_error < 1e-6
+
+
+def test_mxnet_without_onednn_judges_the_inputs_that_failed_and_no_others(folder, miswrite, monkeypatch, mxnet):
+    save_mxnet("a", [("null", "data", [], {}), ("tanh", "y", ["data"], {})])
+    miswrite(lambda y: y + 1, "y_output")
+    first_inputs, run = {}, FrameworkRunner.run
+
+    def recording(runner, feeds, watch=()):
+        first_inputs.setdefault(runner.variant, [feed.inputs["data"] for feed in feeds])
+        return run(runner, feeds, watch)
+
+    monkeypatch.setattr(FrameworkRunner, "run", recording)
+    with pytest.raises(netfmt.MismatchError):
+        netfmt.convert("a-symbol.json", "a.onnx", input_shapes={"data": (2, 5)}, reference=mxnet.python)
+    np.testing.assert_array_equal(first_inputs[" without oneDNN"], first_inputs[""])
 
 
 def test_pytorch_code_is_run_in_eval_mode(command, miswrite, torch):

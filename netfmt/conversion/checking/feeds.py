@@ -111,10 +111,14 @@ class FeedMaker:
         self._hard_bounds = _index_bounds(program, through_hashes=False)
         self._compared = _compared_as_they_are(program)
         self._calibrated = _calibrated_ranges(program) if stays_calibrated else {}
-        self._generator = np.random.default_rng(0)
+        self.rewind()
         for name, x in sample.items():
             if x.shape != (shape := substitute(program.inputs[name].shape, self._given_sizes)):
                 raise ShapeError(f'input "{name}" has shape {x.shape}, but the model takes {shape}')
+
+    def rewind(self) -> None:
+        """Draw the same values again from here on."""
+        self._generator = np.random.default_rng(0)
 
     @property
     def origin(self) -> str:

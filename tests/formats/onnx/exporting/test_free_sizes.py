@@ -21,10 +21,7 @@ FREE = {"B": BATCH, "H": symbol("height"), "W": symbol("width"), "L": symbol("le
 TRIED = [{"B": 3, "H": 8, "W": 7, "L": 10}, {"B": 1, "H": 7, "W": 10, "L": 9}]
 
 # Some of their cases hold tables or unrolled steps that depend on the size.
-NEED_NUMBERS = type_names("""
-    AdaptiveSeparableConvolution AffineGrid BatchCholesky DeformableConvolution ImageAugmentation ISTFT Linspace
-    NmsDetection2d ONNXResize PatchCorrelation Prune RandomCrop Shift STFT WarpByFlow WarpByGrid
-""")
+NEED_NUMBERS = type_names("AdaptiveSeparableConvolution AffineGrid BatchCholesky ISTFT Linspace ONNXResize Prune Shift")
 
 
 def program_at(case, sizes):
