@@ -4,7 +4,6 @@ import codecs
 import numbers
 import operator
 import os
-import re
 import reprlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from netfmt.errors import UsageError
-from netfmt.graph.dims import BATCH, Shape, Symbolic, parse_size, symbol
+from netfmt.graph.dims import BATCH, Dim, Shape, Symbolic, parse_size, unnamed_size
 from netfmt.message.selection import Selection
 from netfmt.model.tensors import Array, detached
 
@@ -101,19 +100,23 @@ def _as_shape(name: str, shape: object) -> Shape:
     try:
         if not isinstance(shape, Iterable) or isinstance(shape, str):
             raise TypeError
-        sizes = [
-            parse_size(x) if isinstance(x, str) else x if isinstance(x, Symbolic) else operator.index(x) for x in shape
-        ]
+        sizes = [x if isinstance(x, Symbolic) else _as_size(x) for x in shape]
         if any(isinstance(size, int) and size < -1 for size in sizes):
             raise ValueError
     except (TypeError, ValueError):
         raise wrong(f'the shape of "{name}"', expected, shape) from None
-    stem = re.sub(r"^(?=\d)|\W", "_", name, flags=re.ASCII)
     is_lone = sizes.count(-1) == 1 and BATCH not in sizes
     return tuple(
-        size if size != -1 else BATCH if is_lone or axis == 0 else symbol(f"{stem}_{axis}")
+        size if size != -1 else BATCH if is_lone or axis == 0 else unnamed_size(name, axis)
         for axis, size in enumerate(sizes)
     )
+
+
+def _as_size(size: Any) -> Dim:
+    """Keras prints an open size as None. Taken for a name, that would make the height and the width one size."""
+    if isinstance(size, str):
+        return -1 if size.strip() == "None" else parse_size(size)
+    return operator.index(size)
 
 
 def as_arrays(what: str, value: object) -> dict[str, Array]:

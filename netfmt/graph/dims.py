@@ -128,6 +128,12 @@ def symbol(name: str) -> Symbolic:
     return _from_atom(Atom("B" if name == "batch" else name))
 
 
+def unnamed_size(input_name: str, axis: int) -> Symbolic:
+    """A free size that is called after its place, such as "image_2"."""
+    stem = re.sub(r"^(?=\d)|\W", "_", input_name, flags=re.ASCII)
+    return symbol(f"{stem}_{axis}")
+
+
 def data_size() -> Symbolic:
     """A new symbol for a size that only the data tells, which may be 0."""
     return _from_atom(Atom(f"?{next(_DATA_SIZES)}"))

@@ -1,10 +1,14 @@
 """nnabla's save() keeps no values for a constant made by `from_numpy_array`. It leaves a buffer that nothing fills."""
 
+import re
 from collections.abc import Iterator
 
 from netfmt.errors import ShapeError
 from netfmt.model.model import Model
 from netfmt.schema import messages as pb
+
+# What save() calls a variable that the script gave no name.
+_UNNAMED = re.compile(r"@.+_in(_\d+)?")
 
 
 def dropped_constants(model: Model) -> dict[str, str]:
@@ -34,7 +38,7 @@ def restore_constants(model: Model) -> None:
 
 
 def _unfilled_buffers(model: Model) -> Iterator[tuple["pb.Network", "pb.Variable"]]:
-    """Only a network's users say what its inputs are, so one that has none has no such buffers."""
+    """A network's users say what its inputs are. In a file that has none, the inputs are those with names."""
     users: list[pb.Executor | pb.Optimizer | pb.Monitor] = [
         *model.proto.executor,
         *model.proto.optimizer,
@@ -42,12 +46,12 @@ def _unfilled_buffers(model: Model) -> Iterator[tuple["pb.Network", "pb.Variable
     ]
     for network in model.proto.network:
         own = [user for user in users if user.network_name == network.name]
-        if not any(user.data_variable for user in own):
-            continue
-        filled = {entry.variable_name for user in own for entry in user.data_variable}
-        filled |= {entry.variable_name for user in own for entry in user.generator_variable}
         read = {name for function in network.function for name in function.input}
-        filled |= {name for function in network.function for name in function.output}
-        for variable in network.variable:
-            if variable.type != "Parameter" and variable.name in read and variable.name not in filled:
-                yield network, variable
+        read -= {name for function in network.function for name in function.output}
+        leaves = [x for x in network.variable if x.type != "Parameter" and x.name in read]
+        filled = {entry.variable_name for user in own for entry in user.data_variable}
+        if not users:
+            filled = {x.name for x in leaves if not _UNNAMED.fullmatch(x.name)}
+        if filled:
+            filled |= {entry.variable_name for user in own for entry in user.generator_variable}
+            yield from ((network, x) for x in leaves if x.name not in filled)

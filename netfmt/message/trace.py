@@ -13,7 +13,7 @@ from netfmt.errors import (
     warn,
 )
 from netfmt.graph.catalogue import is_function
-from netfmt.graph.dims import BATCH, Dim, Shape, Sizes, substitute
+from netfmt.graph.dims import BATCH, Dim, Shape, Sizes, substitute, unnamed_size
 from netfmt.graph.free_sizes import with_sizes_free
 from netfmt.graph.program import Program, fix_sizes
 from netfmt.graph.wiring import free_inputs, loose_outputs, running_order
@@ -106,10 +106,13 @@ def _with_batch_set_apart(
     sizes = {size for name in ranked for size, dim in zip(input_shapes[name], ranked[name]) if dim == BATCH}
     if len(sizes) != 1 or sizes == {BATCH}:
         return dict(input_shapes), None
-    free = {
-        name: tuple(BATCH if dim == BATCH else size for size, dim in zip(input_shapes[name], ranked[name]))
-        for name in ranked
-    }
+    free = {}
+    for name, shape in ranked.items():
+        # A -1 beside a batch that was given, as in 1,3,32,-1, is another size.
+        free[name] = tuple(
+            BATCH if dim == BATCH else unnamed_size(name, axis) if size == BATCH and BATCH in shape else size
+            for axis, (size, dim) in enumerate(zip(input_shapes[name], shape))
+        )
     return {**input_shapes, **free}, sizes.pop()
 
 

@@ -108,3 +108,9 @@ def test_an_onnx_file_with_anchors_for_one_size_is_checked_at_that_size(command,
     printed = " ".join(command("convert a.onnx b.onnx --input-shape x=1,1,h,w").split())
     assert "at h 9, w 11: largest error 0" in printed
     assert "ran at no other size" in printed
+
+
+def test_a_lone_open_width_is_tried_at_more_than_a_batch_would_be(folder):
+    case = graph("y = Conv(x, w)", x=(1, 1, 8, "width"), w=weights(2, 1, 7, 7))
+    (folder / "a.onnx").write_bytes(case.model.SerializeToString())
+    assert netfmt.convert("a.onnx", "b.onnx", input_shapes={"x": (1, 1, 8, -1)}).check.largest_error == 0

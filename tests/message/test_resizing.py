@@ -131,3 +131,11 @@ def test_a_size_whose_meaning_is_not_clear_is_refused(folder, name, reason):
 def test_nnabla_asks_for_numbers(folder):
     with pytest.raises(netfmt.UsageError, match=r'number for "height".*x=-1,4,height,6'):
         netfmt.load(folder / "channels.nnp", input_shapes={"x": (-1, 4, "height", 6)})
+
+
+@pytest.mark.filterwarnings("ignore::netfmt.NetfmtWarning")
+@pytest.mark.parametrize(
+    ("shape", "result"), [((1, 4, 8, -1), "(1, 4, 8, x_3)"), (("None", 4, "None", "None"), "(B, 4, x_2, x_3)")]
+)
+def test_an_open_size_is_tied_to_no_other(folder, shape, result):
+    assert str(traced(folder / "global_max.nnp", shape).inputs["x"].shape) == result

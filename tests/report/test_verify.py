@@ -214,9 +214,11 @@ def test_a_constant_that_nnabla_dropped(nnabla, tmp_path):
         network = {"name": "net", "batch_size": 1, "outputs": {"y": y}, "names": {"x": x}}
         executor = {"name": "run", "network": "net", "data": ["x"], "output": ["y"]}
         save("m.nnp", {"networks": [network], "executors": [executor]})
+        save("bare.nnp", {"networks": [network]})
         """,
         cwd=tmp_path,
     )
+    assert any("read by Mul2" in finding.message for finding in verify(tmp_path / "bare.nnp").findings)
     (finding,) = verify(tmp_path / "m.nnp").findings
     assert finding.level == "error" and "shape (1, 3), read by Mul2" in finding.message
     np.savez(tmp_path / "constants.npz", **{finding.names[0]: np.ones((1, 3), "f4")})

@@ -131,6 +131,8 @@ class FeedMaker:
         free = self.program.free_sizes
         if not set(free) - {BATCH}:
             yield from ({BATCH: next(batches)} for _ in range(2)) if free else [{}]
+            if free and all(x.shape[:1] != (BATCH,) for x in self.program.inputs.values()):
+                yield from ({BATCH: length} for length, _ in _LENGTHS)  # a lone -1 may stand for a width
             return
         batch = next(batches)
         seen: list[SizeValues] = []
