@@ -23,18 +23,20 @@ _LINEAR = ("Affine", "Convolution")
 WEIGHTED = (*_LINEAR, "Deconvolution")
 # These gain nothing from a finer output than their input. The second kind is wrong with one, or saturates before it.
 _KEEPING_Q = (*SELECTING, "Pad", "Shift", "Maximum2", "Minimum2", "MaximumScalar", "MinimumScalar", "Abs")
-_NEEDING_ONE_Q = ("Add2", "Sub2", "AddScalar", "AveragePooling", "Concatenate")
+_NEEDING_ONE_Q = ("Add2", "Sub2", "AddScalar", "AveragePooling")
 # All that stay in fixed point between two quantized layers. The rest write floats.
 _FOLLOWING = (
     *_KEEPING_Q,
     *_NEEDING_ONE_Q,
     *("Mul2", "MulScalar", "RSubScalar", "BatchNormalization", "LeakyReLU", "PReLU", "ELU", "SELU", "CELU", "CReLU"),
-    *("Sigmoid", "Swish", "Tanh"),
+    *("Sigmoid", "Swish", "Tanh", "Concatenate"),
 )
 # The fraction bits of the input and the weight, with the integer bits of the sum. That leaves 2 of 31 spare.
 _SUM_BITS = 29
 # An average of so many values is far finer than they are, and its floats take little room.
 _WIDE_AVERAGE = 8
+# What a value may lose for its other readers, so that a Concatenate need not truncate it.
+_BITS_GIVEN_UP = 2
 
 
 @dataclass
@@ -325,10 +327,19 @@ class _Chooser:
                 is_free = all(self._pinned_q(use) is None for use in uses)
                 if call.type in _NEEDING_ONE_Q or (call.type in _KEEPING_Q and is_free):
                     self.q |= dict.fromkeys(uses, min(self.q[use] for use in uses))
+                if call.type == "Concatenate" and is_free:
+                    self._fit_parts(inputs, outputs[0])
                 if call.type in _LINEAR:
                     self._fit_sum(inputs, outputs[0])
                 if call.type in (*_LINEAR, "Mul2"):
                     self.q[outputs[0]] = min(self.q[outputs[0]], self.q[inputs[0]] + self.q[inputs[1]])
+
+    def _fit_parts(self, parts: list[Use], output: Use) -> None:
+        """A part is better computed with the output's q than truncated to it, unless other readers would lose much."""
+        q = self.q[output] = min(self.q[use] for use in (*parts, output))
+        for use in parts:
+            if len(self.readers[use[0]]) == 1 or self.q[use] <= q + _BITS_GIVEN_UP:
+                self.q[use] = q
 
     def _fit_sum(self, inputs: list[Use], output: Use) -> None:
         """The output's encoding must hold the bias too. A sum of FIXED16 products must not wrap at 32 bits."""

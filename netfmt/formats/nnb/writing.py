@@ -79,7 +79,8 @@ class _Layout:
         count = len(call.present_inputs)
         inputs, outputs = self._encodings.inputs.get(call, [FLOAT] * count), [FLOAT] * len(call.outputs)
         if call.type == "Concatenate" and inputs[0].is_fixed:
-            self._held[call.outputs[0]] = {inputs[0]: self._joined(call, inputs[0])}
+            joined = self._joined(call, inputs, *self._encodings.outputs[call])
+            self._held[call.outputs[0]] = {joined.encoding: joined}
             return
         choices = [(inputs, self._encodings.outputs.get(call, outputs)), (inputs, outputs), ([FLOAT] * count, outputs)]
         inputs, outputs = next((pair for pair in choices if not any(traps(self._draft(call, *pair)))), choices[-1])
@@ -135,11 +136,11 @@ class _Layout:
             self._views[key] = _stored_view(np.broadcast_to(values, draft.shape), draft.encoding)
         return self._views[key]
 
-    def _joined(self, call: Call, encoding: Encoding) -> View:
+    def _joined(self, call: Call, inputs: Sequence[Encoding], encoding: Encoding) -> View:
         """Concatenate is wrong in fixed point. Equal parts are stacked, and others are padded with zeros and added."""
         shape, name, axis = _shape(call.outputs[0]), self._layers[call], call.arguments["axis"]
         rows, width = math.prod(shape[:axis]), math.prod(shape[axis:])
-        views = [self.view(x, encoding) for x in call.present_inputs]
+        views = [self.view(*operand) for operand in zip(call.present_inputs, inputs)]
         parts = [dataclasses.replace(view, shape=(rows, view.size // rows)) for view in views]
         if len({part.shape for part in parts}) == 1:
             stacked = _new_view((rows, len(parts), width // len(parts)), encoding)

@@ -166,6 +166,19 @@ def test_branches_are_joined_in_fixed_point(tmp_path, kind, share, tolerance, ma
     assert error_on(source, tmp_path / "net.nnb", samples[:1]) < tolerance
 
 
+def test_a_part_that_is_also_read_elsewhere_keeps_its_fraction_bits(tmp_path, rng):
+    x = netfmt.Variable([-1, 1, 16, 16])
+    small, large = (F.convolution(x, weights([[[[scale]]]], f"w{scale}")) for scale in (0.9, 5000))
+    y = F.convolution(small, weights([[[[0.9]]]], "a"))
+    joined = F.convolution(F.concatenate(small, large, axis=1), weights(np.ones((1, 2, 1, 1)), "b"))
+    source, samples = saved(tmp_path / "net.nnp", {"x": x}, y=y, z=joined), rng.random((5, 1, 16, 16), np.float32)
+    netfmt.convert(source, tmp_path / "net.nnb", quantize="fixed16", calibration={"x": samples})
+    assert "Stack" in {function.type for function in network_in(tmp_path / "net.nnb").functions}
+    results = netfmt.run(tmp_path / "net.nnb", {"x0": samples[:1]})
+    np.testing.assert_allclose(results["y0"], 0.81 * samples[:1], atol=1e-3)
+    np.testing.assert_allclose(results["y1"], 5000.9 * samples[:1], atol=5)
+
+
 def results_in_fixed8(tmp_path, samples, build, **options):
     """The outputs for the first sample."""
     samples = np.float32(samples)
