@@ -152,6 +152,10 @@ class CheckpointFolder:
         return self.path / f"step-{step:08d}.json"
 
     def _steps(self) -> list[int]:
+        for folder in (self.path, *self.path.parents) if isinstance(self.path, Path) else ():
+            with reporting(folder):
+                if folder.is_symlink() and not folder.exists():
+                    raise FileError(f"{folder}: is a link to a folder that is not there. Is its disk mounted?")
         return sorted({int(match[1]) for name in names_in(self.path) if (match := _MANIFEST.fullmatch(name))})
 
     def _history(self) -> _History:

@@ -187,9 +187,10 @@ def _stretch_single_places(x: Variable, old: Shape, partner: Sequence[Dim | None
 
 
 def _divide_by_terms(x: Variable, old: Dim, new: Dim, arguments: Arguments) -> Variable:
-    """A sum that is divided by its number of terms, or by a multiple as a Gram matrix is, stays a mean."""
+    """A sum that is divided by its number of terms stays a mean. A Gram matrix is divided by its side as well."""
     share = arguments["val"] * old if isinstance(old, int) and old > 1 else 0
-    if not (0 < share <= 1.001 and math.isclose(1 / share, round(1 / share), rel_tol=1e-6)):
+    side = x.shape[-1] if x.ndim > 1 and x.shape[-1] == x.shape[-2] else 1
+    if not any(isinstance(divisor, int) and math.isclose(share * divisor, 1, rel_tol=1e-6) for divisor in (1, side)):
         return x
     arguments["val"] = share
     return x / size_as_value(new).reshape((1,) * x.ndim)

@@ -64,7 +64,8 @@ def _with_one_batch(program: Program) -> Program:
     leading = [x.shape[0] for x in program.inputs.values() if x.ndim and BATCH not in x.shape]
     merged = [size for size in symbols_in(leading) if size in leading and size not in others]
     if len(merged) + program.has_variable_batch > 1:
-        names = listed(map(size_text, merged))
+        sizes = [BATCH, *merged] if BATCH in program.size_names else merged
+        names = listed(program.size_names.get(size, size_text(size)) for size in sizes)
         warn(f"the sizes {names} all become the batch. {option('input_shapes')} sets them apart")
     return fix_sizes(program, dict.fromkeys(merged, BATCH))
 

@@ -139,3 +139,9 @@ def test_a_kill_before_any_file_operation_leaves_the_old_checkpoint_or_the_new(t
         if not killed:
             break
     assert seen == {(1, 10, 10), (step, 20, 20)}
+
+
+def test_a_link_to_a_missing_disk_is_not_taken_for_an_empty_folder(tmp_path):
+    (tmp_path / "runs").symlink_to(tmp_path / "unmounted")
+    with pytest.raises(netfmt.FileError, match="is a link to a folder that is not there"):
+        CheckpointFolder(tmp_path / "runs" / "first").latest()

@@ -11,7 +11,7 @@ from netfmt.message.trace import trace
 from netfmt.runtime import Session
 
 SCRIPT = """
-import numpy as np, nnabla as nn, nnabla.functions as F
+import numpy as np, nnabla as nn, nnabla.functions as F, nnabla.parametric_functions as PF
 from nnabla.utils.save import save
 
 def shuffle(x):
@@ -44,12 +44,14 @@ def pyramid(x):
     return F.concatenate(*stretched, F.broadcast(pooled, x.shape), F.constant(1, x.shape), F.relu(x), axis=1)
 
 NETS = {
+    "convolution": lambda x: PF.convolution(x, 3, (1, 1)),
     "grouped": grouped,
     "by_rows": by_rows,
     "time_major": time_major,
     "head": lambda x: F.softmax(F.reshape(F.transpose(x, (0, 2, 3, 1)), (x.shape[0], -1, 2)), 2),
     "gram": gram,
     "mean": lambda x: F.sum(x, (2, 3)) / (x.shape[2] * x.shape[3]),
+    "scaled_sum": lambda x: F.sum(x, 3) / 60,
     "pyramid": pyramid,
     "odd_skip": lambda x: x + F.interpolate(x[:, :, 1:, 1:], output_size=x.shape[2:]),
     "edges": lambda x: F.concatenate(x[:, :, :1], x[:, :, : x.shape[2] - 1], x[:, :, x.shape[2] - 1 :], axis=2),
@@ -98,10 +100,12 @@ def traced(path, shape):
 
 
 @pytest.mark.parametrize("shape", [(3, 4, 12, 10), (-1, 4, "height", "width"), (3, 4, -1, -1)])
-@pytest.mark.parametrize("name", [*FOLLOWING.split(), "subsample", "trim", "excite"])
+@pytest.mark.parametrize("name", [*FOLLOWING.split(), "subsample", "trim", "excite", "scaled_sum"])
 def test_a_stored_size_follows_the_input(folder, name, shape, recwarn):
     program, expected = traced(folder / f"{name}.nnp", shape), np.load(folder / f"{name}.npz")
-    assert any("now follow the input" in str(warning.message) for warning in recwarn) == (name != "excite")
+    assert any("now follow the input" in str(warning.message) for warning in recwarn) == (
+        name not in ("excite", "scaled_sum")
+    )
     y = Session(to_onnx(program)).run({"x": expected["x"]})["y"]
     assert y.shape == expected["y"].shape
     np.testing.assert_allclose(y, expected["y"], rtol=1e-4, atol=1e-5)
@@ -138,4 +142,4 @@ def test_nnabla_asks_for_numbers(folder):
     ("shape", "result"), [((1, 4, 8, -1), "(1, 4, 8, x_3)"), (("None", 4, "None", "None"), "(B, 4, x_2, x_3)")]
 )
 def test_an_open_size_is_tied_to_no_other(folder, shape, result):
-    assert str(traced(folder / "global_max.nnp", shape).inputs["x"].shape) == result
+    assert str(traced(folder / "convolution.nnp", shape).inputs["x"].shape) == result

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from netfmt.errors import LimitError, naming
 from netfmt.formats.options import ReadOptions, WriteOptions
 from netfmt.io.files import Destination, Source
 from netfmt.model.model import Model
@@ -32,7 +33,9 @@ def describe(sources: Sequence[Source], options: ReadOptions) -> Outline:
 def read(sources: Sequence[Source], options: ReadOptions) -> Model:
     from netfmt.message.record import loaded_model
 
-    return loaded_model(read_program(sources, options))
+    program = read_program(sources, options)
+    with naming(sources[0].name, LimitError):
+        return loaded_model(program)
 
 
 def read_program(sources: Sequence[Source], options: ReadOptions) -> "Program":

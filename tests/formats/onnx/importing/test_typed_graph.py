@@ -152,6 +152,8 @@ def test_sizes_keep_their_names(declared, given, expected):
 def test_inputs_that_lead_with_different_names_stay_apart():
     (y,) = node("Concat", ("n", 3), ("m", 3), axis=0).program().outputs.values()
     assert size_text(y.shape[0]) == "batch + m"
+    with pytest.warns(errors.NetfmtWarning, match='"n", "m" all become the batch'):
+        node("Add", ("n", 3), ("m", 3)).imported()
 
 
 @pytest.mark.parametrize(
