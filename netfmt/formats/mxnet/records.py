@@ -51,6 +51,7 @@ def read_records(source: Source, mmap: bool) -> list[Record]:
 
 def write_records(file: IO[bytes], records: Sequence[Record]) -> None:
     """Write version 2, which every MXNet since 0.12 loads. It has no scalars, so they get shape (1,)."""
+    raw.require_storable([(record.key or str(number), record.tensor) for number, record in enumerate(records)])
     if scalars := [record.key or str(number) for number, record in enumerate(records) if not record.tensor.shape]:
         warn(f"MXNet's array file has no scalars, so {listed(scalars)} changed from shape () to (1,)")
     file.write(MAGIC + struct.pack("<QQ", 0, len(records)))

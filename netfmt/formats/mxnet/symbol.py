@@ -305,23 +305,33 @@ def encoded(document: dict[str, Any]) -> bytes:
 def runnable_document(document: dict[str, Any]) -> dict[str, Any]:
     """With old arguments respelled, and a plain variable for each label that is computed.
 
-    MXNet infers the shape of a loss head's label, but not through the nodes that prepare it.
+    MXNet infers the shape of a loss head's label, but not through the nodes that prepare it. Its wheels lack WarpCTC,
+    which is a softmax in inference, and `_square_sum` takes sparse arrays only.
     """
-    nodes, labels = [], list[dict[str, Any]]()
+    nodes, added = [], list[dict[str, Any]]()
     version = _number(document, "mxnet_version", _UNVERSIONED)
+
+    def appended(entry: dict[str, Any]) -> list[int]:
+        added.append(entry)
+        return [len(document["nodes"]) + len(added) - 1, 0, 0]
+
     for entry in document["nodes"]:
         entry, op = dict(entry), operators.ALIASES.get(entry["op"], entry["op"])
         if key := next((key for key in ("param", "attrs", "attr") if key in entry), None):
             node = Node(op, entry["name"], [], dict(entry[key]), {})
             _modernize(node, version)
             entry |= {"op": entry["op"] if node.op == op else node.op, key: node.arguments}
-        if op in operators.LOSS_HEADS:
+        if op == "WarpCTC":
+            entry = {"op": "softmax", "name": entry["name"], "inputs": entry["inputs"][:1]}
+        elif op == "_square_sum":
+            sparse = {"op": "cast_storage", "name": f"sparse{len(added)}", "attrs": {"stype": "row_sparse"}}
+            entry["inputs"] = [appended(sparse | {"inputs": entry["inputs"]})]
+        elif op in operators.LOSS_HEADS:
             entry["inputs"] = inputs = list(entry["inputs"])
             for position, (source, *_) in enumerate(inputs[1:], 1):
                 if document["nodes"][source]["op"] != "null":
-                    inputs[position] = [len(document["nodes"]) + len(labels), 0, 0]
-                    labels.append({"op": "null", "name": f"prepared_label{len(labels)}", "inputs": []})
+                    inputs[position] = appended({"op": "null", "name": f"prepared_label{len(added)}", "inputs": []})
         nodes.append(entry)
-    variables = [*document.get("arg_nodes", ()), *range(len(nodes), len(nodes) + len(labels))]
+    labels = [index for index, entry in enumerate(added, len(nodes)) if entry["op"] == "null"]
     kept = {key: value for key, value in document.items() if key != "node_row_ptr"}
-    return kept | {"nodes": nodes + labels, "arg_nodes": variables}
+    return kept | {"nodes": nodes + added, "arg_nodes": [*document.get("arg_nodes", ()), *labels]}

@@ -7,7 +7,7 @@ of ranks alone converts, that is the answer.
 import itertools
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from netfmt.errors import ShapeError, UsageError, collecting_warnings, listed, option, warn
@@ -18,8 +18,9 @@ from netfmt.formats.mxnet.symbol import Ref
 from netfmt.graph.dims import BATCH, Dim, Shape, Sizes, Symbolic, SymbolicError, substitute, symbol, symbols_in
 from netfmt.graph.names import UniqueNames
 
-_RANKS = range(1, 6)
+_RANKS = (2, 3, 4, 1, 5)  # the usual ones first
 _MOST_TRIALS = 125
+_MOST_GUESSES = 40
 _MOST_NAMED = 12
 _UNKNOWN = "unknown_"
 _ALIGNS_AXES = re.compile(r"elemwise_\w+|add_n|Concat|(broadcast|_npi)_(add|sub|mul|div|subtract|multiply|true_divide)")
@@ -43,9 +44,10 @@ class Trial(NamedTuple):
     keeps_batch: bool
 
     @property
-    def likelihood(self) -> tuple[bool, ...]:
+    def likelihood(self) -> tuple[int, ...]:
         all_have_batch = all(BATCH in shape for shape in self.shapes.values())
-        return self.feeds_batch, self.converts, self.keeps_batch, all_have_batch
+        ones = sum(shape.count(1) for shape in self.shapes.values())
+        return self.feeds_batch, self.converts, self.keeps_batch, all_have_batch, -ones
 
 
 def complete_shapes(boundary: Boundary, walk_at: WalkAt) -> None:
@@ -55,16 +57,41 @@ def complete_shapes(boundary: Boundary, walk_at: WalkAt) -> None:
     ranks = {ref: [len(trial.shapes[ref]) for trial in trials] for ref, trials in alone.items()}
     if len(open_inputs) == 1:
         trials = alone[open_inputs[0]]
+    elif math.prod(map(len, ranks.values())) <= _MOST_TRIALS:
+        trials = list(_trials(boundary, walk_at, ranks))
     else:
-        trials = list(_trials(boundary, walk_at, ranks)) if math.prod(map(len, ranks.values())) <= _MOST_TRIALS else []
+        trials = _first_fit_and_rivals(boundary, walk_at, alone)
     likely = _likeliest(trials)
     if len(likely) != 1:
-        raise UsageError(_request_for_shapes(boundary, alone))
+        together = dict.fromkeys(alone, likely) if likely and likely[0].converts else alone
+        raise UsageError(_request_for_shapes(boundary, together))
     shapes = likely[0].shapes
     boundary.shapes |= shapes
     if sum(trial.feeds_batch == likely[0].feeds_batch for trial in trials) > 1:
         taken = " ".join(_as_flag(boundary.inputs[ref], shape) for ref, shape in shapes.items())
         warn(f"the symbol stores no input shape, so it is taken to be {taken}. {option('input_shapes')} gives another")
+
+
+def _first_fit_and_rivals(boundary: Boundary, walk_at: WalkAt, alone: Mapping[Ref, list[Trial]]) -> list[Trial]:
+    """For too many inputs to try all ranks: the most usual ones that convert, and those that differ in one input."""
+    ranks = {}
+    for ref, trials in alone.items():
+        ranks[ref] = [len(trial.shapes[ref]) for trial in sorted(trials, key=lambda trial: not trial.converts)]
+    for choice in itertools.islice(_earliest_first(list(ranks.values())), _MOST_GUESSES):
+        chosen = {ref: [rank] for ref, rank in zip(ranks, choice)}
+        if (fit := next(_trials(boundary, walk_at, chosen), None)) and fit.converts:
+            rivals = (chosen | {ref: [rank for rank in ranks[ref] if [rank] != chosen[ref]]} for ref in ranks)
+            return [fit, *(trial for rival in rivals for trial in _trials(boundary, walk_at, rival))]
+    return []
+
+
+def _earliest_first(options: Sequence[Sequence[int]]) -> Iterator[list[int]]:
+    """Each choice of one from every list, by the sum of their places in those."""
+    movable = [at for at, each in enumerate(options) if each[1:]]
+    for total in range(sum(map(len, options))):
+        for moved in itertools.combinations_with_replacement(movable, total):
+            if all(moved.count(at) < len(options[at]) for at in moved):
+                yield [each[moved.count(at)] for at, each in enumerate(options)]
 
 
 def _likeliest(trials: list[Trial]) -> list[Trial]:
@@ -231,10 +258,12 @@ def _request_for_shapes(boundary: Boundary, trials: Mapping[Ref, list[Trial]]) -
         if hint := implied_by_weights(boundary.symbol, ref, tensors):
             sentences.append(f'For "{name}", {hint}')
         likely = [trial for trial in trials[ref] if trial.feeds_batch] or trials[ref]
-        telling = [t.shapes[ref] for t in likely if t.converts and any(isinstance(n, int) for n in t.shapes[ref])]
-        if len(telling) > 1:
+        by_rank = {len(trial.shapes[ref]): trial for trial in likely}
+        fitting = [trial.shapes[ref] for trial in by_rank.values() if trial.converts]
+        telling = [shape for shape in fitting if any(isinstance(dim, int) for dim in shape)]
+        if len(telling) > 1 and len(names) <= 2:
             sentences.append(f"Shapes such as {' and '.join(_as_flag(name, shape) for shape in telling[:3])} fit")
-        flags.append(_as_flag(name, likely[0].shapes[ref]) if len(likely) == 1 else f"{name}=SIZE,SIZE,...")
+        flags.append(_as_flag(name, likely[-1].shapes[ref]) if len(by_rank) == 1 else f"{name}=SIZE,SIZE,...")
     sentences.append(
         f"Give {option('input_shapes')} {' '.join(flags)}, with -1 for the batch and a name for a free size"
     )

@@ -93,6 +93,13 @@ def test_the_indices_tell_how_many_sparse_rows_are_stored(tmp_path):
     np.testing.assert_array_equal(netfmt.load(tmp_path / "stale.params").parameters["row_sparse"], TABLE)
 
 
+def test_an_array_that_could_not_be_read_back_is_not_written(tmp_path):
+    model = netfmt.load(RECORDED / "list.nd")
+    model.parameters["0"] = np.zeros((1,) * 33, np.float32)
+    with pytest.raises(netfmt.LimitError):
+        netfmt.save(tmp_path / "deep.params", model)
+
+
 def test_an_unnamed_list_is_numbered():
     assert {name: x.shape for name, x in netfmt.load(RECORDED / "list.nd").parameters.items()} == {
         "0": (3, 3),

@@ -310,6 +310,15 @@ def test_gates_that_make_no_weight_stay_apart(last_gate):
         netfmt.load(with_arrays(graph, arrays), input_shapes=SHAPES)
 
 
+def test_real_mxnet_checks_warp_ctc_and_a_sum_of_squares(mxnet, tmp_path):
+    scores = op("broadcast_add", x(B, 3, name="data"), op("_square_sum", w(1, 4), axis=1, keepdims=True))
+    graph = Graph(op("WarpCTC", scores, label("label"), input_length=1, label_length=1))
+    conversion = netfmt.convert(
+        graph.save(tmp_path), tmp_path / "net.onnx", input_shapes=graph.shapes, reference=mxnet.python
+    )
+    assert conversion.check.largest_error < 1e-5
+
+
 def test_real_mxnet_checks_a_graph_whose_labels_are_reshaped(mxnet, tmp_path):
     labels = op("Reshape", label("softmax_label"), shape=(-1,))
     path = Graph(op("SoftmaxOutput", dense(x(B, 2, name="data"), w(3, 2)), labels)).save(tmp_path)

@@ -70,6 +70,15 @@ def test_channels_that_are_split_among_branches():
     assert shapes_of(graph) == {"data": "batch,6,height,width"}
 
 
+def test_the_many_states_of_an_unrolled_recurrent_network():
+    step = op("SliceChannel", data(), num_outputs=3, squeeze_axis=True)
+    state = dense(step, w(4, 7))
+    for name in "abcd":
+        state = op("elemwise_add", state, x(name=name))
+    with pytest.warns(netfmt.NetfmtWarning, match="taken to be"):
+        assert shapes_of(Graph(state)) == {"data": "batch,3,7", **dict.fromkeys("abcd", "batch,4")}
+
+
 def test_a_dense_layer_takes_rows_with_a_warning():
     with pytest.warns(netfmt.NetfmtWarning, match="taken to be data=-1,7"):
         assert shapes_of(Graph(dense(data(), w(2, 7)))) == {"data": "batch,7"}

@@ -190,3 +190,10 @@ def test_a_huge_matrix_is_not_worked_through_by_columns(function, size):
     x = Variable((1, size, size))
     with pytest.raises(LimitError):
         exported(x, function(x))
+
+
+def test_batch_normalization_keeps_its_momentum():
+    x = Variable((-1, 2))
+    y = F.batch_normalization(x, *(weight(1, 2) for _ in range(4)), decay_rate=0.75, batch_stat=False)
+    (node,) = exported(x, y).graph.node
+    assert onnx.helper.get_node_attr_value(node, "momentum") == 0.75

@@ -9,7 +9,7 @@ from netfmt.graph.dims import Shape, is_fixed, require_fixed, size_of
 Axes = tuple[int, ...]
 
 
-@exports("BatchNormalization", ignores="decay_rate no_scale no_bias")
+@exports("BatchNormalization", ignores="no_scale no_bias")
 def batch_normalization(
     op: OnnxWriter,
     x: Value,
@@ -19,6 +19,7 @@ def batch_normalization(
     variance: Value | None,
     *,
     axes: Axes,
+    decay_rate: float,
     eps: float,
     batch_stat: bool,
 ) -> Value:
@@ -27,7 +28,7 @@ def batch_normalization(
     if axes != (1,) or not is_fixed(x.shape[1:2]):
         return _scaled(x - mean, (gamma or 1) / op.Sqrt(variance + eps), beta)
     scale, bias = _or_neutral(x, gamma, beta, x.shape[1:2])
-    return op.BatchNormalization(x, scale, bias, flat(mean), flat(variance), epsilon=eps)
+    return op.BatchNormalization(x, scale, bias, flat(mean), flat(variance), epsilon=eps, momentum=decay_rate)
 
 
 @exports("LayerNormalization", ignores="no_scale no_bias")
