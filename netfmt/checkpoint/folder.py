@@ -154,8 +154,11 @@ class CheckpointFolder:
     def _steps(self) -> list[int]:
         for folder in (self.path, *self.path.parents) if isinstance(self.path, Path) else ():
             with reporting(folder):
-                if folder.is_symlink() and not folder.exists():
-                    raise FileError(f"{folder}: is a link to a folder that is not there. Is its disk mounted?")
+                try:
+                    folder.stat()
+                except FileNotFoundError:
+                    if folder.is_symlink():
+                        raise FileError(f"{folder}: is a link to a folder that is not there. Mount its disk") from None
         return sorted({int(match[1]) for name in names_in(self.path) if (match := _MANIFEST.fullmatch(name))})
 
     def _history(self) -> _History:
