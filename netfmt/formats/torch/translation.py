@@ -18,7 +18,7 @@ from netfmt.formats.torch.training import TrainingSetUp
 from netfmt.formats.torch.writer import CONDITIONS, Value, Writer, exports
 from netfmt.graph.dims import SymbolicError, depends_on_data
 from netfmt.graph.dtypes import INDEX_INPUTS, INT64, MOVES, PREDICATES, DType
-from netfmt.graph.lowering import lower, refusal
+from netfmt.graph.lowering import layers_of, lower, refusal
 from netfmt.graph.names import UniqueNames
 from netfmt.graph.program import Program
 from netfmt.graph.variable import Call, Variable, stored_tensor
@@ -26,6 +26,7 @@ from netfmt.graph.variable import Call, Variable, stored_tensor
 _RESERVED = frozenset([*keyword.kwlist, *HELPERS, "self", "torch", "nn", "l", "min", "max", "tuple"])
 # PyTorch stores these dtypes, but has next to no arithmetic for them.
 _UNSIGNED = (np.dtype(np.uint16), np.dtype(np.uint32), np.dtype(np.uint64))
+_CONVERSIONS = ("Cast", "Quantize", "Dequantize")
 _EXACT_MODULO_2_64 = MOVES | {"Add2", "Sub2", "Mul2", "AddScalar", "MulScalar", "Sum", "Equal", "NotEqual", "BitShift"}
 
 
@@ -95,12 +96,13 @@ class Translation:
         recurrent = recurrent_weights(program, self.members.trainable)
         calls = calls_to_write(program, recurrent)
         differentiable = _on_gradient_paths(program, {*self.members.trainable, *program.inputs.values()})
+        layers = layers_of(program)
         for call in calls:
             code.call = call
             try:
                 results = self._results(code, recurrent.get(call), call.outputs[0] in differentiable)
             except UnsupportedError as error:
-                self._refusals.add(call.type, call.name or call.type, error)
+                self._refusals.add(*layers[call], error)
                 results = [code.let("None", y.shape, y.dtype) for y in call.outputs]
             for y, value in zip(call.outputs, results):
                 values[y] = value
@@ -133,7 +135,7 @@ class Translation:
         if not is_native(call):
             raise UnsupportedError(refusal(call) or "netfmt has no PyTorch form for it")
         inputs = [x and code.value_of(x) for x in operands(call, [call] if recurrent else [])]
-        is_widened = call.type != "Cast" and any(x and x.dtype in _UNSIGNED for x in inputs)
+        is_widened = call.type not in _CONVERSIONS and any(x and x.dtype in _UNSIGNED for x in inputs)
         if is_widened:
             if call.type not in _EXACT_MODULO_2_64 and any(x and x.dtype == np.uint64 for x in inputs):
                 raise UnsupportedError("PyTorch cannot compute it on uint64")

@@ -69,6 +69,9 @@ CASES = [
     node("NonMaxSuppression", (B, "w", 4), (B, 2, "w"), ints(3), floats(0.1), floats(-1)),
     node("QuantizeLinear", IMAGE, floats(0.01, 0.1), ints(3, -4, dtype=np.int8)),
     graph("q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)", x=IMAGE, s=0.01, z=np.uint8(100)),
+    node("QuantizeLinear", IMAGE, 2e-5, np.uint16(30000), opset=21),
+    graph("q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)", opset=21, x=IMAGE, s=2**-15, z=np.uint16(30000)),
+    node("DequantizeLinear", whole("uint16", 0), 0.5, np.uint16(30000), opset=21),
     graph("m = Less(x, t) i = Cast<to=7>(m) n = Not(m) y = Where(n, i, k)", x=LINE, t=0.5, k=np.int64(2**60 + 1)),
     graph("s = Shape(x) f = Cast<to=1>(s) y = Sqrt(f)", x=IMAGE),
     node(
@@ -119,3 +122,8 @@ def test_detectors_and_loops_are_as_in_mxnet(mxnet, in_torch, new_path, tmp_path
     assert len(cases) >= 20
     for case in cases.values():
         assert_close(results(case))
+
+
+def test_a_refusal_names_the_operator_of_the_source(write):
+    with pytest.raises(netfmt.UnsupportedError, match=r'1 x BitwiseAnd \("y"\)'):
+        write(graph("y = BitwiseAnd(a, b)", a=whole("int64"), b=whole("int64")).program(training=True))
