@@ -99,7 +99,8 @@ def read_arrays(file: Location) -> dict[str, Array]:
     """The one array of a .npy has the name ""."""
     source = Source.open(file)
     try:
-        stored = np.load(source.stream(), allow_pickle=False)
+        # NumPy 1.23 takes any buffered reader for a file on disk.
+        stored = np.load(source.stream().detach(), allow_pickle=False)
         return {"": stored} if isinstance(stored, np.ndarray) else dict(stored)
     except (ValueError, EOFError, zipfile.BadZipFile):
         raise FormatError(f"{file}: is not a whole .npy or .npz file of numbers. numpy.save writes one") from None

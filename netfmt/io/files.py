@@ -278,7 +278,7 @@ class Source:
     def head(self, size: int = 512) -> bytes:
         return self.read(0, min(size, self.size))
 
-    def stream(self) -> BinaryIO:
+    def stream(self) -> io.BufferedReader:
         """A seekable file object with a position of its own."""
         return io.BufferedReader(_Stream(self), 4096)
 
