@@ -5,11 +5,14 @@ It imports nothing heavy until `execute`.
 """
 
 import argparse
+import contextlib
 import importlib
 import os
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import NoReturn
 
@@ -36,11 +39,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115 - it stays open as long as the process
     token = on_command_line.set(True)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _stopping_on_sigterm():
             warnings.simplefilter("always", NetfmtWarning)
             warnings.showwarning = lambda message, *_: terminal.complain("warning", message)
             return _dispatch(list(sys.argv[1:] if argv is None else argv))
-    except SystemExit as stop:  # after --help and --version
+    except SystemExit as stop:  # after --help, --version and SIGTERM
         return int(stop.code or 0)
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -54,6 +57,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         on_command_line.reset(token)
     return TROUBLE
+
+
+@contextlib.contextmanager
+def _stopping_on_sigterm() -> Iterator[None]:
+    """Stop as on Ctrl-C, so that no temporary file or worker is left, and a folder's report is whole."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def stop(number: int, _: object) -> None:
+        raise SystemExit(128 + number)
+
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -97,7 +117,9 @@ def _dispatch(argv: list[str]) -> int:
 def _overview() -> _Parser:
     summaries = {name: (_command(name).__doc__ or "").partition("\n")[0] for name in COMMANDS}
     listing = "\n".join(f"  {name:<9}{summary}" for name, summary in summaries.items())
-    parser = _Parser("netfmt", f"Inspect and convert nnabla, ONNX and MXNet models.\n\ncommands:\n{listing}", EXAMPLES)
+    parser = _Parser(
+        "netfmt", f"Inspect, run and convert nnabla, MXNet, ONNX and .nnb models.\n\ncommands:\n{listing}", EXAMPLES
+    )
     parser.usage = "netfmt COMMAND [ARGUMENT ...]"
     parser.add_argument("--version", action="version", version=f"netfmt {__version__}")
     return parser

@@ -2,8 +2,6 @@
 
 import argparse
 import contextlib
-import signal
-import threading
 from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -55,7 +53,7 @@ def execute(arguments: argparse.Namespace, keywords: dict[str, Any]) -> int:
         if not arguments.json and not outcome.skipped:
             _show_outcome(outcome)
 
-    with _stopping_on_sigterm(), _cluster(arguments.dask) as pool, terminal.progress("Converting") as progress:
+    with _cluster(arguments.dask) as pool, terminal.progress("Converting") as progress:
         outcomes = convert_folder(
             arguments.files[0],
             arguments.target,
@@ -75,23 +73,6 @@ def execute(arguments: argparse.Namespace, keywords: dict[str, Any]) -> int:
         _show_summary(outcomes, arguments.dry_run)
     failed = [outcome for outcome in outcomes if outcome.error]
     return 0 if not failed else MISMATCH if all(outcome.mismatch for outcome in failed) else FAILURE
-
-
-@contextlib.contextmanager
-def _stopping_on_sigterm() -> Iterator[None]:
-    """Stop as on Ctrl-C, so that the report is whole and the workers have cleaned up by the time the command ends."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-
-    def stop(number: int, _: object) -> None:
-        raise SystemExit(128 + number)
-
-    before = signal.signal(signal.SIGTERM, stop)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 @contextlib.contextmanager

@@ -170,6 +170,17 @@ def test_a_signal_leaves_no_worker_and_no_hidden_folder(mishaps, folder, number)
     assert [outcome.skipped for outcome in convert().values()] == [True, False]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_sigterm_during_one_conversion_leaves_no_hidden_folder(folder):
+    Path("out").mkdir()
+    start = (
+        "import os, sys, netfmt.cli; from netfmt.conversion import single;"
+        "single.publish = lambda *_: os.kill(os.getpid(), 15); sys.exit(netfmt.cli.main())"
+    )
+    done = subprocess.run([sys.executable, "-c", start, "convert", "lenet.nnp", "out/a.onnx"])
+    assert (done.returncode, left_in("out")) == (128 + signal.SIGTERM, [])
+
+
 def test_a_bucket_converts_on_a_dask_cluster_whose_worker_is_killed(mishaps, command, bucket):  # noqa: F811
     import dask.config
     import distributed
