@@ -69,10 +69,10 @@ def _program(name: str, outputs: Mapping[str, Variable], names: Mapping[str, Var
     store_parameters(model, weights)
 
     stored = {x: stored_names(model)[x] for x in weights}
-    twins = {key: Variable.from_numpy_array(model.parameters.lazy(key), name=key) for key in stored.values()}
-    unique = UniqueNames([*names, *outputs, *twins])
+    stored_variables = {key: Variable.from_numpy_array(model.parameters.lazy(key), name=key) for key in stored.values()}
+    unique = UniqueNames([*names, *outputs, *stored_variables])
     inputs = {leaf_names.get(x) or unique.claim(x.name or f"@{name}/input"): x for x in fed}
-    copies = {x: twins[key] for x, key in stored.items()} | {x: placeholder(x.shape, x.dtype) for x in fed}
+    copies = {x: stored_variables[key] for x, key in stored.items()} | {x: placeholder(x.shape, x.dtype) for x in fed}
     marked = {labels[y]: y for call in calls for y in call.outputs if y in labels}
     program = Program(inputs, {**outputs, **marked}, name)
     return rewrite(program, lambda call, new: apply(call.type, new, call.arguments, call.name), copies)

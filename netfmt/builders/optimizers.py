@@ -148,7 +148,7 @@ def _states(solver: Solver, keys: Mapping[str, str], trained: list[str], model: 
     }
     if dropped := [name for name, state in states.items() if name not in members and state.t]:
         warn(f"the solver's state for {listed(dropped)} is not saved, because the optimizer does not train them")
-    twin = copy.copy(solver)
-    twin.set_parameters(members)
-    twin.set_states({name: state for name, state in states.items() if name in members})
-    return twin.get_states()
+    duplicate = copy.copy(solver)
+    duplicate.set_parameters(members)
+    duplicate.set_states({name: state for name, state in states.items() if name in members})
+    return duplicate.get_states()

@@ -8,7 +8,7 @@ from typing import Any
 
 from netfmt.cli import terminal
 from netfmt.model.text import counted, shape_text, size_text
-from netfmt.report.summary import LayerSummary, NetworkSummary, Summary, TensorSummary, Value
+from netfmt.report.summary import LayerSummary, NetworkSummary, Summary, TensorSummary, ValueSummary
 
 _MOST_ROWS = 24
 _MOST_ENTRIES = 6
@@ -103,7 +103,7 @@ class SummaryPage:
     def _clipped(self, text: str) -> str:
         return text if self.everything or len(text) <= 120 else f"{text[:100]}... ({len(text):,} characters)"
 
-    def _values(self, values: Iterable[Value]) -> str:
+    def _values(self, values: Iterable[ValueSummary]) -> str:
         parts = ((v.name, shape_text(v.shape), v.dtype if v.dtype != "float32" else "") for v in values)
         return self._joined([" ".join(filter(None, part)) for part in parts])
 

@@ -28,7 +28,7 @@ _CRC_POSITION = 14
 _BUFFER_BYTES = 1 << 20
 
 
-class Written(NamedTuple):
+class WrittenMember(NamedTuple):
     """A member's size and CRC-32, and the CRC-32 of each piece of it."""
 
     size: int
@@ -90,7 +90,7 @@ class ZipWriter:
         self._copier = _Copier(file, helper)
         self._directory: list[bytes] = []
 
-    def add(self, name: str, pieces: Sequence[Piece]) -> Written:
+    def add(self, name: str, pieces: Sequence[Piece]) -> WrittenMember:
         """Write one member, holding one piece in memory at a time."""
         limits.check("the number of members", len(self._directory) + 1, limits.MEMBERS)
         encoded, size, start = name.encode(), total_size(pieces), self._file.tell()
@@ -106,7 +106,7 @@ class ZipWriter:
         self._file.write(struct.pack("<I", crc))
         self._file.seek(end)
         self._directory.append(_directory_entry(encoded, size, crc, start))
-        return Written(size, crc, checksums)
+        return WrittenMember(size, crc, checksums)
 
     def finish(self) -> None:
         start, count = self._file.tell(), len(self._directory)

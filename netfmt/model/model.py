@@ -70,11 +70,11 @@ class Model:
             optimizer: {name: SolverState(state.t, state.tensors) for name, state in by_parameter.items()}
             for optimizer, by_parameter in self.solver_states.items()
         }
-        twin = Model(proto, self.parameters, states, metadata=self.metadata)
-        twin.dtypes = dict(self.dtypes)
-        twin.members = Members(self.members)
-        twin.unknown_fields = list(self.unknown_fields)
-        return twin
+        duplicate = Model(proto, self.parameters, states, metadata=self.metadata)
+        duplicate.dtypes = dict(self.dtypes)
+        duplicate.members = Members(self.members)
+        duplicate.unknown_fields = list(self.unknown_fields)
+        return duplicate
 
     def __repr__(self) -> str:
         return as_text(self)

@@ -99,8 +99,8 @@ def _across_formats(first: OutlinedModel, second: OutlinedModel) -> Iterator[Dif
         if len(old) != len(new):
             yield Difference("graph", f"{role}s", f"{old} -> {new}")
             continue
-        for name, twin in zip(old, old if set(old) == set(new) else new):
-            x, y = a.shapes.get(name), b.shapes.get(twin)
+        for name, counterpart in zip(old, old if set(old) == set(new) else new):
+            x, y = a.shapes.get(name), b.shapes.get(counterpart)
             if x and y and _fixed_sizes(x) != _fixed_sizes(y):
                 yield Difference("graph", f'{role} "{name}"', f"shape: {shape_text(x)} -> {shape_text(y)}")
 
@@ -111,21 +111,23 @@ def _fixed_sizes(shape: OutlineShape) -> list[int | None]:
 
 def _parameters(first: OutlinedModel, second: OutlinedModel, renames: Renames) -> Iterator[Difference | _Pair]:
     a, b = first.outline.tensors, second.outline.tensors
-    twins = {x: y for names in renames.values() for x, y in names.items() if x in a and y in b}
-    taken = set(twins.values())
-    twins |= {name: name for name in a if name in b and name not in twins and name not in taken}
-    taken = set(twins.values())
+    counterparts = {x: y for names in renames.values() for x, y in names.items() if x in a and y in b}
+    taken = set(counterparts.values())
+    counterparts |= {name: name for name in a if name in b and name not in counterparts and name not in taken}
+    taken = set(counterparts.values())
     for name in a:
         where = f'"{name}"'
-        if (twin := twins.get(name)) is None:
+        if (counterpart := counterparts.get(name)) is None:
             yield Difference("tensors", where, f"removed, shape {shape_text(a.lazy(name).shape)}")
             continue
-        if twin != name and not all(is_generated(first.outline.format, each) for each in (name, twin)):
-            yield Difference("tensors", where, f'renamed to "{twin}"')
+        if counterpart != name and not all(is_generated(first.outline.format, each) for each in (name, counterpart)):
+            yield Difference("tensors", where, f'renamed to "{counterpart}"')
         # Only nnabla's files record need_grad.
-        if first.outline.format == second.outline.format == "nnabla" and (name in a.frozen) != (twin in b.frozen):
-            yield Difference("tensors", where, f"need_grad: {name not in a.frozen} -> {twin not in b.frozen}")
-        yield _Pair("tensors", where, a.lazy(name), b.lazy(twin), not _are_of_a_kind(first, second))
+        if first.outline.format == second.outline.format == "nnabla" and (name in a.frozen) != (
+            counterpart in b.frozen
+        ):
+            yield Difference("tensors", where, f"need_grad: {name not in a.frozen} -> {counterpart not in b.frozen}")
+        yield _Pair("tensors", where, a.lazy(name), b.lazy(counterpart), not _are_of_a_kind(first, second))
     for name in b:
         if name not in taken:
             yield Difference("tensors", f'"{name}"', f"added, shape {shape_text(b.lazy(name).shape)}")

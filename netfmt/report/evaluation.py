@@ -161,8 +161,10 @@ def compare_outputs(readings: Sequence[Reading], feeds: Sequence[Feed], atol: fl
             model = LoadedModel(reading, Selection(outputs=[*wanted, *outputs[len(inner)]]), optimize=False)
             inner.append(list(model.run(feed).values())[: len(wanted)])
     pairs = [(name, False, a, b) for name, a, b in zip(shared, *inner)] if shared else []
-    twins = [outputs[1][name] for name in outputs[0]] if outputs[0].keys() == outputs[1].keys() else outputs[1].values()
-    pairs += [(name, True, a, b) for (name, a), b in zip(outputs[0].items(), twins)]
+    counterparts = (
+        [outputs[1][name] for name in outputs[0]] if outputs[0].keys() == outputs[1].keys() else outputs[1].values()
+    )
+    pairs += [(name, True, a, b) for (name, a), b in zip(outputs[0].items(), counterparts)]
     return OutputComparison(
         [
             ValueDifference(

@@ -9,7 +9,7 @@ from netfmt.model.outline import GraphOutline, Layer
 from netfmt.model.text import shape_text
 from netfmt.report import configs
 from netfmt.report.differences import Difference, changes
-from netfmt.report.matching import Matching, Side
+from netfmt.report.matching import IndexedGraph, Matching
 from netfmt.report.outlined_model import OutlinedModel
 
 # The names that each format's writers make up for inputs, outputs and constants.
@@ -32,7 +32,7 @@ class GraphDiff:
         self.format = first.outline.format
         self._title = f'network "{a.name}"'
         self._prefix = f"{self._title}, " if len(first.outline.graphs) > 1 else ""
-        self.a, self.b = (Side(_in_full(s, graph), self._is_given) for s, graph in ((first, a), (second, b)))
+        self.a, self.b = (IndexedGraph(_in_full(s, graph), self._is_given) for s, graph in ((first, a), (second, b)))
         self.matching = Matching(self.a, self.b)
         self.names = self.matching.values
         self._declared = _declarations(first, a), _declarations(second, b)
@@ -52,26 +52,26 @@ class GraphDiff:
             yield from self._interface(role, old, new)
         weights = set(a.weights)
         for name in self.a.ends:
-            if (twin := self.names.get(name)) in self.b.ends:
+            if (counterpart := self.names.get(name)) in self.b.ends:
                 where = f'{"weight" if name in weights else "variable"} "{name}"'
-                yield from ((where, what) for what in changes(self._declared[0][name], self._declared[1][twin]))
+                yield from ((where, what) for what in changes(self._declared[0][name], self._declared[1][counterpart]))
 
     def _interface(self, role: str, old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[str, str]]:
         wanted = set(new)
         # An output that keeps its name may now come from another layer.
-        twins = {name: self.names.get(name) for name in old}
-        moved = [name for name in old if twins[name] != name and name in wanted and self._is_given(name)]
-        twins |= dict(zip(moved, moved))
-        for name, twin in twins.items():
-            if twin not in wanted:
+        counterparts = {name: self.names.get(name) for name in old}
+        moved = [name for name in old if counterparts[name] != name and name in wanted and self._is_given(name)]
+        counterparts |= dict(zip(moved, moved))
+        for name, counterpart in counterparts.items():
+            if counterpart not in wanted:
                 yield f'{role} "{name}"', "removed"
-            elif twin != name and (self._is_given(name) or self._is_given(twin)):
-                yield f'{role} "{name}"', f'renamed to "{twin}"'
+            elif counterpart != name and (self._is_given(name) or self._is_given(counterpart)):
+                yield f'{role} "{name}"', f'renamed to "{counterpart}"'
         yield from ((f'{role} "{name}"', f"is now {_origin(self.b, name)}") for name in moved)
-        kept = set(twins.values())
+        kept = set(counterparts.values())
         yield from ((f'{role} "{name}"', "added") for name in new if name not in kept)
         # An nnabla network has no order of its own: its executors do.
-        if self.format != "nnabla" and kept == wanted and list(map(twins.get, old)) != new:
+        if self.format != "nnabla" and kept == wanted and list(map(counterparts.get, old)) != new:
             yield f"{role}s", f"order: {list(old)} -> {list(new)}"
 
     def _layers(self) -> Iterator[tuple[str, str]]:
@@ -100,7 +100,7 @@ def _label(layer: Layer) -> str:
     return f'{layer.type} "{layer.name}"'
 
 
-def _origin(side: Side, name: str) -> str:
+def _origin(side: IndexedGraph, name: str) -> str:
     if name not in side.makers:
         return f'"{name}"' if name else "nothing"
     layer = side.layers[side.makers[name]]

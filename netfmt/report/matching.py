@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from netfmt.model.outline import GraphOutline, Layer
 
 
-class Side:
+class IndexedGraph:
     """One graph, indexed. `is_given` tells the names that a person chose from those that a program made up."""
 
     def __init__(self, graph: GraphOutline, is_given: Callable[[str], bool]) -> None:
@@ -48,7 +48,7 @@ class Matching:
     spread from the surest evidence to the weakest, which keeps one edit from showing as many.
     """
 
-    def __init__(self, a: Side, b: Side) -> None:
+    def __init__(self, a: IndexedGraph, b: IndexedGraph) -> None:
         self.a, self.b = a, b
         self.layers: dict[int, int] = {}
         self.values: dict[str, str] = {"": ""}
@@ -58,7 +58,7 @@ class Matching:
         for name in a.landmarks & b.landmarks:
             if name not in a.makers and name not in b.makers:
                 self._pair_values(name, name)
-        self._pair_unique(Side.weights_of)
+        self._pair_unique(IndexedGraph.weights_of)
         outputs = [(name, name) for name in a.graph.outputs if name in a.landmarks and name in b.landmarks]
         self._pair_makers(outputs)
         self._pair_equal(a.sinks(), b.sinks())
@@ -102,7 +102,7 @@ class Matching:
             [j for j in range(len(self.b.layers)) if j not in self._paired_layers],
         )
 
-    def _pair_unique(self, key_of: Callable[[Side, int], Hashable]) -> None:
+    def _pair_unique(self, key_of: Callable[[IndexedGraph, int], Hashable]) -> None:
         """Pair layers with a key that no other has."""
         left, right = (
             _grouped((key_of(side, at), at) for at in free) for side, free in zip((self.a, self.b), self._unpaired())
@@ -124,8 +124,8 @@ class Matching:
         candidates = _grouped(((kind_of(self.b.layers[j]), *self.b.layers[j].inputs), j) for j in right)
         for i in left:
             layer = self.a.layers[i]
-            if twins := candidates[(kind_of(layer), *map(self.values.get, layer.inputs))]:
-                self._pair(i, twins.popleft())
+            if counterparts := candidates[(kind_of(layer), *map(self.values.get, layer.inputs))]:
+                self._pair(i, counterparts.popleft())
 
     def _pair_leaves(self) -> None:
         """Pair the inputs and weights that paired layers take in the same place, and last those with one name."""

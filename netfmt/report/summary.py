@@ -22,7 +22,7 @@ from netfmt.schema import messages as pb
 
 
 @dataclass
-class Value:
+class ValueSummary:
     """`shape` is None where it is not known, and `dtype` where the file does not state it."""
 
     name: str
@@ -41,7 +41,7 @@ class LayerSummary:
     title: str
     type: str
     inputs: list[str]
-    outputs: list[Value]
+    outputs: list[ValueSummary]
     arguments: dict[str, Any]
     loops: list[Loop]
     parameters: int | None
@@ -51,8 +51,8 @@ class LayerSummary:
 @dataclass
 class NetworkSummary:
     name: str
-    inputs: list[Value]
-    outputs: list[Value]
+    inputs: list[ValueSummary]
+    outputs: list[ValueSummary]
     parameters: int | None
     multiply_adds: int | None
     layer_types: dict[str, int]
@@ -137,8 +137,8 @@ def inspect(
     )
 
 
-def _values(graph: GraphOutline, names: Iterable[str]) -> list[Value]:
-    return [Value(name, graph.shapes.get(name), graph.dtypes.get(name)) for name in names if name]
+def _values(graph: GraphOutline, names: Iterable[str]) -> list[ValueSummary]:
+    return [ValueSummary(name, graph.shapes.get(name), graph.dtypes.get(name)) for name in names if name]
 
 
 def _total(counts: Iterable[int | None]) -> int | None:

@@ -11,7 +11,7 @@ import netfmt
 from netfmt import functions as F
 from netfmt.model.outline import GraphOutline, Layer
 from netfmt.report import diff
-from netfmt.report.matching import Matching, Side
+from netfmt.report.matching import IndexedGraph, Matching
 from tests.support.report_models import looped, model_of, rename, residual, training
 
 W = "up0/affine/W"
@@ -176,7 +176,7 @@ def test_equal_graphs_are_paired_exactly_though_all_layers_look_alike(wiring, sh
             names.append(f"{prefix}{number}")
         outputs = [name for name in names[1:] if not any(name in layer.inputs for layer in layers)]
         shuffle(layers)
-        return Side(GraphOutline("", ["x"], outputs, layers), lambda name: name == "x" or name in outputs)
+        return IndexedGraph(GraphOutline("", ["x"], outputs, layers), lambda name: name == "x" or name in outputs)
 
     a, b = side("v", lambda layers: None), side("v", shuffler.shuffle)
     assert all(x == y for x, y in Matching(a, b).values.items())
@@ -187,6 +187,6 @@ def test_depth_is_no_obstacle():
     def chain(last):
         layers = [Layer("", "Tanh", [str(n)], [str(n + 1)]) for n in range(20_000)]
         layers[-1].type = last
-        return Side(GraphOutline("", ["0"], ["20000"], layers), "0".__eq__)
+        return IndexedGraph(GraphOutline("", ["0"], ["20000"], layers), "0".__eq__)
 
     assert len(Matching(chain("Tanh"), chain("ReLU")).layers) == 20_000

@@ -21,7 +21,7 @@ from netfmt.model.tensors import Array, LazyTensor, Tensor, Tensors
 
 if TYPE_CHECKING:
     from netfmt.formats.nnp.hdf5_writer import Place
-    from netfmt.io.zip_writer import Written
+    from netfmt.io.zip_writer import WrittenMember
 
 _Type = tuple[tuple[int, ...], np.dtype[Any], int]  # shape, dtype and size in bytes
 _WORTH_A_THREAD = 4 << 20
@@ -38,11 +38,13 @@ def encoded(document: Mapping[str, Any]) -> bytes:
     return text
 
 
-def stamp(content: "Member | Written") -> Entry:
+def stamp(content: "Member | WrittenMember") -> Entry:
     return {"size": content.size, "crc32": content.crc}
 
 
-def tensor_entry(tensors: Sequence[tuple[str, Tensor]], places: "Mapping[str, Place]", written: "Written") -> Entry:
+def tensor_entry(
+    tensors: Sequence[tuple[str, Tensor]], places: "Mapping[str, Place]", written: "WrittenMember"
+) -> Entry:
     """Columns, with each distinct dtype and shape written once: JSON of that form parses fastest."""
     types: dict[tuple[np.dtype[Any], tuple[int, ...]], int] = {}
     return stamp(written) | {

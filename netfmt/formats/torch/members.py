@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netfmt.formats.torch.syntax import INDENT, Source, call, statement, unless
+from netfmt.formats.torch.syntax import INDENT, Snippet, call, statement, unless
 from netfmt.graph.dims import require_fixed
 from netfmt.graph.dtypes import FLOAT32, DType
 from netfmt.graph.names import UniqueNames
@@ -78,7 +78,7 @@ def inverse_order(order: Sizes) -> Sizes:
 
 
 @dataclass(frozen=True, eq=False)
-class Stored:
+class StateEntry:
     """One tensor of the module. `arrange` makes it of `sources`. With no sources, it is a filler that PyTorch wants."""
 
     shape: Sizes
@@ -87,7 +87,7 @@ class Stored:
     arrange: Callable[[Reader], Array]
 
     @classmethod
-    def filled(cls, shape: Sizes, dtype: DType, number: float) -> "Stored":
+    def filled(cls, shape: Sizes, dtype: DType, number: float) -> "StateEntry":
         return cls(shape, dtype, (), lambda read: np.full(shape, number, dtype))
 
     def tensor(self, read: Reader) -> LazyTensor:
@@ -106,7 +106,7 @@ class Members:
     def __init__(self, trainable: Collection[Variable]) -> None:
         self.trainable = trainable
         self.lines: list[str] = []
-        self.tensors: dict[str, Stored] = {}  # by their keys in the state dict
+        self.tensors: dict[str, StateEntry] = {}  # by their keys in the state dict
         self.trained: list[str] = []
         self.ties: dict[str, str] = {}
         self.recurrent: set[object] = set()
@@ -123,7 +123,7 @@ class Members:
         """Where a weight is, and in which layout. One that no layer holds becomes a parameter or a buffer."""
         if layout.source not in self._homes:
             key = self.names.claim(name)
-            empty = Source(call("torch.empty", *layout.shape or [()], dtype=unless(dtype, FLOAT32)))
+            empty = Snippet(call("torch.empty", *layout.shape or [()], dtype=unless(dtype, FLOAT32)))
             if layout.source in self.trainable:
                 self.add(f"self.{key} = ", call("nn.Parameter", empty))
             else:
@@ -136,8 +136,8 @@ class Members:
         name: str,
         constructor: str,
         dtype: DType,
-        parameters: Mapping[str, Layout | Stored],
-        buffers: Mapping[str, Layout | Stored] | None = None,
+        parameters: Mapping[str, Layout | StateEntry],
+        buffers: Mapping[str, Layout | StateEntry] | None = None,
     ) -> str | None:
         """Add a layer, or find the same one, and return its name. None if a weight is at home in another form."""
         buffers = buffers or {}
@@ -174,7 +174,7 @@ class Members:
         lines = []
         for dtype, name in self._anchors.items():
             if is_used(f"self.{name}"):
-                zero = Source(call("torch.zeros", (), dtype=unless(dtype, FLOAT32)))
+                zero = Snippet(call("torch.zeros", (), dtype=unless(dtype, FLOAT32)))
                 lines += statement("", call("self.register_buffer", name, zero, persistent=False), 2)
         return (
             [f"{INDENT * 2}# Moves with the module, and gives new tensors their device and dtype.", *lines]
@@ -188,14 +188,14 @@ class Members:
     def comment(self, text: str) -> None:
         self.lines.append(f"{INDENT * 2}# {text}")
 
-    def _is_trained(self, tensor: Layout | Stored) -> bool:
+    def _is_trained(self, tensor: Layout | StateEntry) -> bool:
         sources = [tensor.source] if isinstance(tensor, Layout) else tensor.sources
         return any(source in self.trainable for source in sources)
 
-    def _store(self, key: str, tensor: Layout | Stored, dtype: DType, is_parameter: bool) -> None:
+    def _store(self, key: str, tensor: Layout | StateEntry, dtype: DType, is_parameter: bool) -> None:
         if isinstance(tensor, Layout):
             self._homes[tensor.source] = key, tensor
-            tensor = Stored(tensor.shape, dtype, (tensor.source,), tensor.arrange)
+            tensor = StateEntry(tensor.shape, dtype, (tensor.source,), tensor.arrange)
         self.tensors[key] = tensor
         if is_parameter:
             self._tiable.add(key)

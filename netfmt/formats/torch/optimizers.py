@@ -9,9 +9,9 @@ from netfmt import solvers
 from netfmt.errors import FormatError, ShapeError, UnsupportedError, listed, warn
 from netfmt.formats.optimizer_note import Note, solver_checksum
 from netfmt.formats.torch.helpers import HELPERS
-from netfmt.formats.torch.members import Members, Stored
+from netfmt.formats.torch.members import Members, StateEntry
 from netfmt.formats.torch.schedules import mxnet_schedule, nnabla_schedule
-from netfmt.formats.torch.syntax import INDENT, Source, call, identifier, literal, shortest, statement
+from netfmt.formats.torch.syntax import INDENT, Snippet, call, identifier, literal, shortest, statement
 from netfmt.formats.torch.training import TrainingSetUp
 from netfmt.formats.torch.update_rules import MXNET_RULES, NNABLA_RULES, UpdateRule
 from netfmt.graph.names import UniqueNames
@@ -131,7 +131,7 @@ class _Optimizer:
                 }
         return tensors
 
-    def _part(self, stored: Stored, part: str) -> Tensor:
+    def _part(self, stored: StateEntry, part: str) -> Tensor:
         found: dict[Variable, Tensor] = {}
         for weight in (x for x in stored.sources if x.name in self._states):
             tensors, where = self._states[weight.name].tensors, f'the state of "{weight.name}"'
@@ -170,14 +170,14 @@ class _Optimizer:
         if others := [key for key in self._members.trained if key not in self.trained]:
             lines += statement("left_alone = ", literal(others), 1)
             lines += [f"{INDENT}trained = {{name: p for name, p in trained.items() if name not in left_alone}}"]
-        parameters = Source("trained.values()")
+        parameters = Snippet("trained.values()")
         if multipliers := self._group_multipliers():
             lines += statement("multipliers = ", literal(multipliers), 1)
             settings = {name: self._keywords[name] for name in ("lr", "weight_decay")}
             lines += statement(
-                "groups = ", call("parameter_groups", Source("trained"), Source("multipliers"), **settings), 1
+                "groups = ", call("parameter_groups", Snippet("trained"), Snippet("multipliers"), **settings), 1
             )
-            parameters = Source("groups")
+            parameters = Snippet("groups")
         if self.rule.base == "Optimizer":
             made = call(constructor, parameters, self._keywords)
         else:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netfmt.formats.torch.members import Reader, Stored
+from netfmt.formats.torch.members import Reader, StateEntry
 from netfmt.graph.build.constants import known_values
 from netfmt.graph.dims import OPEN, is_fixed, require_fixed
 from netfmt.graph.program import Program, calls_behind
@@ -27,7 +27,7 @@ Positions = Array
 class RecurrentWeights:
     """`tensors` are by PyTorch's names. Of the `partly_trained` biases, the source has only the last third."""
 
-    tensors: dict[str, Stored]
+    tensors: dict[str, StateEntry]
     partly_trained: list[str]
 
 
@@ -123,7 +123,7 @@ class _Numbering:
             positions[0] = self.starts[x] + np.arange(int(x.size))
         return positions.reshape(2, *require_fixed(x.shape))
 
-    def stored(self, positions: Array, like: Variable) -> Stored:
+    def stored(self, positions: Array, like: Variable) -> StateEntry:
         def places(weight: Variable) -> Array:
             inside: Array = (positions >= self.starts[weight]) & (positions < self.starts[weight] + int(weight.size))
             return inside
@@ -138,7 +138,7 @@ class _Numbering:
                 values[places(weight)] = read(weight).ravel()[positions[places(weight)] - self.starts[weight]]
             return values
 
-        return Stored(positions.shape, like.dtype, sources, arrange)
+        return StateEntry(positions.shape, like.dtype, sources, arrange)
 
 
 def _moved(call: Call, inputs: list[Positions]) -> Positions | None:

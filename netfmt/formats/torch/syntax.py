@@ -62,7 +62,7 @@ def shortest(number: float) -> float:
 
 
 def literal(value: object) -> str:
-    """Source for a number, a string or a collection. Anything else is taken to print as source already."""
+    """Code for a number, a string or a collection. Anything else is taken to print as source already."""
     if isinstance(value, np.generic):
         value = value.item()
     match value:
@@ -87,7 +87,7 @@ def literal(value: object) -> str:
     return str(value)
 
 
-class Source:
+class Snippet:
     """A piece of source code, as opposed to a string that is to be quoted."""
 
     def __init__(self, text: str) -> None:
@@ -193,7 +193,7 @@ class Printer:
             case ast.Slice():
                 return self._slice(node), _ATOM
             case ast.Tuple() | ast.List():
-                items = [Source(self.text(x)) for x in node.elts]
+                items = [Snippet(self.text(x)) for x in node.elts]
                 return literal(items if isinstance(node, ast.List) else tuple(items)), _ATOM
             case ast.Dict():
                 pairs = (f"{self.text(key)}: {self.text(x)}" for key, x in zip(node.keys, node.values) if key)

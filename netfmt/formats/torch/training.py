@@ -12,7 +12,7 @@ from netfmt.model.model import Model
 from netfmt.schema import messages as pb
 
 
-class Statistics(enum.Enum):
+class NormalizedBy(enum.Enum):
     """What a BatchNorm normalizes by."""
 
     BY_MODE = "those of the batch in train(), and the stored ones in eval()"
@@ -45,12 +45,12 @@ class TrainingSetUp:
         is_float = tensor is not None and tensor.dtype.kind == "f"
         return weight.need_grad and is_float and weight.name not in self._frozen
 
-    def statistics(self, batch_stat: bool, mean: str) -> Statistics:
+    def statistics(self, batch_stat: bool, mean: str) -> NormalizedBy:
         """A network for inference has stored statistics everywhere, so only one for training tells what is frozen."""
         if batch_stat:
-            return Statistics.BATCH if self._is_executed and not self._is_trained else Statistics.BY_MODE
+            return NormalizedBy.BATCH if self._is_executed and not self._is_trained else NormalizedBy.BY_MODE
         is_for_training = self._is_mxnet or self._is_trained or self._has_batch_stat
-        return Statistics.STORED if is_for_training or self._batch_stat.get(mean) is False else Statistics.BY_MODE
+        return NormalizedBy.STORED if is_for_training or self._batch_stat.get(mean) is False else NormalizedBy.BY_MODE
 
     def with_losses_first(self, program: Program) -> Program:
         """A training network has no executor to name its outputs, so it comes with all of its loose ends.

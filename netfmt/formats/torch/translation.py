@@ -13,9 +13,9 @@ from netfmt.formats.torch.method import Method
 from netfmt.formats.torch.names import Names, is_generated
 from netfmt.formats.torch.patterns import restore_layers
 from netfmt.formats.torch.recurrent_weights import RecurrentWeights, calls_to_write, operands, recurrent_weights
-from netfmt.formats.torch.syntax import Source, literal
+from netfmt.formats.torch.syntax import Snippet, literal
 from netfmt.formats.torch.training import TrainingSetUp
-from netfmt.formats.torch.writer import CONDITIONS, Value, Writer, exports
+from netfmt.formats.torch.writer import CONDITIONS, TorchValue, Writer, exports
 from netfmt.graph.dims import SymbolicError, depends_on_data
 from netfmt.graph.dtypes import INDEX_INPUTS, INT64, MOVES, PREDICATES, DType
 from netfmt.graph.lowering import layers_of, lower, refusal
@@ -68,8 +68,8 @@ class Translation:
         self._refusals.raise_any("convert to PyTorch")
 
     def add_method(
-        self, name: str, body: Program, roles: Sequence[str], captured: Sequence[Value]
-    ) -> tuple[Source, list[Value]]:
+        self, name: str, body: Program, roles: Sequence[str], captured: Sequence[TorchValue]
+    ) -> tuple[Snippet, list[TorchValue]]:
         """A method for the body of a loop or a branch, and those of the `captured` values that it takes as arguments.
 
         They are the body's last inputs, and `roles` name the others. It reaches the weights among them through `self`.
@@ -80,9 +80,9 @@ class Translation:
         roles = [*roles, *["shared"] * len(captured)]
         body = Program(dict(zip(map(names.claim, roles), body.inputs.values(), strict=True)), body.outputs)
         self._write(name, body, {x: value for x, value in zip(inputs, captured) if value.weight}, as_tuple=True)
-        return Source(f"self.{name}"), [value for value in captured if not value.weight]
+        return Snippet(f"self.{name}"), [value for value in captured if not value.weight]
 
-    def _write(self, name: str, program: Program, weights: dict[Variable, Value], as_tuple: bool) -> None:
+    def _write(self, name: str, program: Program, weights: dict[Variable, TorchValue], as_tuple: bool) -> None:
         self.methods.append(method := Method(name, _RESERVED))
         code = Writer(self, method)
         values = code.values
@@ -90,7 +90,7 @@ class Translation:
         values |= {x: self._parameter(code, x) for x in program.parameters}
         arguments = {name: x for name, x in program.inputs.items() if x not in weights}
         for input_name, x in arguments.items():
-            values[x] = Value(method.argument(self.names.value(input_name, "x")), x.shape, x.dtype)
+            values[x] = TorchValue(method.argument(self.names.value(input_name, "x")), x.shape, x.dtype)
         for x in arguments.values():
             code.note_sizes(values[x], x.shape)
         recurrent = recurrent_weights(program, self.members.trainable)
@@ -115,12 +115,12 @@ class Translation:
             value = code.value_of(y)
             if y not in computed and value.number is None:  # the caller must not get a view of a weight
                 value = code.let(f"{value}.clone()", y.shape, y.dtype)
-            outputs.append(Source(text := str(value)))
+            outputs.append(Snippet(text := str(value)))
             if name == "forward" and (label := self.names.label(output_name)):
                 method.names.setdefault(text, label)
         method.finish(literal(tuple(outputs) if as_tuple else outputs[0]))
 
-    def _parameter(self, code: Writer, x: Variable) -> Value:
+    def _parameter(self, code: Writer, x: Variable) -> TorchValue:
         """nnabla computes in float32 with an array of integers too, but some of its functions heed the stored dtype."""
         tensor = stored_tensor(x)
         assert tensor is not None
@@ -130,7 +130,7 @@ class Translation:
             return code.filled(x.shape, number, dtype)
         return code.weight(Layout(x), dtype)
 
-    def _results(self, code: Writer, recurrent: RecurrentWeights | None, differentiable: bool) -> list[Value]:
+    def _results(self, code: Writer, recurrent: RecurrentWeights | None, differentiable: bool) -> list[TorchValue]:
         call = code.call
         if not is_native(call):
             raise UnsupportedError(refusal(call) or "netfmt has no PyTorch form for it")
@@ -149,7 +149,9 @@ class Translation:
             if depends_on_data(*error.sizes):
                 raise UnsupportedError(str(error)) from None
             raise
-        results = [code.let(result)] if isinstance(result, str) else [result] if isinstance(result, Value) else result
+        results = (
+            [code.let(result)] if isinstance(result, str) else [result] if isinstance(result, TorchValue) else result
+        )
         if is_widened:
             pairs = zip(results, call.outputs)
             return [code.let(f"{x}.to({literal(y.dtype)})", y.shape, y.dtype) for x, y in pairs]

@@ -7,10 +7,10 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from netfmt.formats.torch.members import Layout, Members, Sizes, Stored
+from netfmt.formats.torch.members import Layout, Members, Sizes, StateEntry
 from netfmt.formats.torch.method import Method
 from netfmt.formats.torch.names import Names
-from netfmt.formats.torch.syntax import Source, call, identifier, literal, shortest, unless
+from netfmt.formats.torch.syntax import Snippet, call, identifier, literal, shortest, unless
 from netfmt.graph.dims import (
     Dim,
     Shape,
@@ -30,7 +30,7 @@ from netfmt.graph.variable import Call, Variable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# A rule takes the Writer and its inputs, and returns an expression, a Value or a list of Values.
+# A rule takes the Writer and its inputs, and returns an expression, a TorchValue or a list of them.
 exports = RuleBook(ignores="inplace seed")
 # Where a rule's condition does not hold, the function is decomposed.
 CONDITIONS: dict[Callable[..., Any], Callable[[Call], bool]] = {}
@@ -52,7 +52,7 @@ def only_if(condition: Callable[[Call], bool]) -> Callable[[Function], Function]
 
 
 @dataclass(eq=False)
-class Value:
+class TorchValue:
     """A tensor in `forward`. It prints as its name, and a `source` that is a function writes the code when first asked.
 
     Attributes:
@@ -67,8 +67,8 @@ class Value:
     dtype: DType
     number: float | None = None
     weight: Layout | None = None
-    origin: "tuple[str, Value, Any] | None" = None
-    casts: "dict[DType, Value]" = field(default_factory=dict)
+    origin: "tuple[str, TorchValue, Any] | None" = None
+    casts: "dict[DType, TorchValue]" = field(default_factory=dict)
 
     def __str__(self) -> str:
         if isinstance(self.source, str):
@@ -82,7 +82,7 @@ class Value:
     def ndim(self) -> int:
         return len(self.shape)
 
-    def before(self, *steps: str) -> "Value":
+    def before(self, *steps: str) -> "TorchValue":
         """The value that some of these steps made this one of."""
         value = self
         while value.origin and value.origin[0] in steps:
@@ -90,7 +90,7 @@ class Value:
         return value
 
 
-class Size(Source):
+class Size(Snippet):
     """A size that is known at run time."""
 
     def __add__(self, other: object) -> "Size":
@@ -117,8 +117,8 @@ class Module(Protocol):
     names: Names
 
     def add_method(
-        self, name: str, body: Program, roles: Sequence[str], captured: Sequence[Value]
-    ) -> tuple[Source, list[Value]]: ...
+        self, name: str, body: Program, roles: Sequence[str], captured: Sequence[TorchValue]
+    ) -> tuple[Snippet, list[TorchValue]]: ...
 
 
 class Writer:
@@ -130,11 +130,11 @@ class Writer:
         self.module = module
         self.members = module.members
         self.method = method
-        self._sizes: RunTimeSizes[Value] = RunTimeSizes(self._read_size, _SIZE_OPERATIONS)
+        self._sizes: RunTimeSizes[TorchValue] = RunTimeSizes(self._read_size, _SIZE_OPERATIONS)
         self._noted: set[Dim] = set()
         self._shifted: dict[Dim, Dim] = {}  # each noted size, by what it is without its constant term
-        self._positions: dict[Dim, Value] = {}
-        self.values: dict[Variable, Value] = {}  # all that are written so far
+        self._positions: dict[Dim, TorchValue] = {}
+        self.values: dict[Variable, TorchValue] = {}  # all that are written so far
 
     @property
     def shape(self) -> Shape:
@@ -145,29 +145,31 @@ class Writer:
     def dtype(self) -> DType:
         return self.call.outputs[0].dtype
 
-    def value_of(self, x: Variable) -> Value:
+    def value_of(self, x: Variable) -> TorchValue:
         return self.cast(self.values[x], x.dtype)
 
-    def let(self, expression: str, shape: Shape | None = None, dtype: DType | None = None, name: str = "") -> Value:
+    def let(
+        self, expression: str, shape: Shape | None = None, dtype: DType | None = None, name: str = ""
+    ) -> TorchValue:
         """A new value, by default with the shape and dtype of the result."""
         (temporary,) = self.method.assign(expression)
-        value = Value(temporary, self.shape if shape is None else shape, self.dtype if dtype is None else dtype)
+        value = TorchValue(temporary, self.shape if shape is None else shape, self.dtype if dtype is None else dtype)
         if name or value.dtype == BOOL:
             self.method.names[temporary] = name or "mask"
         return value
 
-    def unpack(self, expression: str, dtypes: Sequence[DType], pattern: str = "") -> list[Value]:
+    def unpack(self, expression: str, dtypes: Sequence[DType], pattern: str = "") -> list[TorchValue]:
         """The values of an expression that gives several. They have the shapes of the results, as far as those go."""
         pattern = pattern or ("({},)" if len(dtypes) == 1 else "")
         shapes = [y.shape for y in self.call.outputs] + [self.shape] * len(dtypes)
-        return list(map(Value, self.method.assign(expression, len(dtypes), pattern), shapes, dtypes))
+        return list(map(TorchValue, self.method.assign(expression, len(dtypes), pattern), shapes, dtypes))
 
-    def call_it(self, value: Value, name: str) -> Value:
+    def call_it(self, value: TorchValue, name: str) -> TorchValue:
         if isinstance(value.source, str):
             self.method.names.setdefault(value.source, name)
         return value
 
-    def note_sizes(self, value: Value, shape: Shape) -> None:
+    def note_sizes(self, value: TorchValue, shape: Shape) -> None:
         """A size is read where it first appears, so that it keeps no tensor alive. Unused lines are dropped."""
         if value.weight or value.number is not None or is_fixed(shape):
             return
@@ -180,13 +182,13 @@ class Writer:
                 self._noted.add(dim)
                 self._shifted.setdefault(dim - dim.terms.get((), 0), dim)
 
-    def positions(self, count: Dim) -> Value:
+    def positions(self, count: Dim) -> TorchValue:
         if count not in self._positions:
             text = call("torch.arange", self.size(count), **self.placement(INT64))
             self._positions[count] = self.let(text, (count,), INT64, "positions")
         return self._positions[count]
 
-    def _read_size(self, value: Value, axis: int) -> Size:
+    def _read_size(self, value: TorchValue, axis: int) -> Size:
         text = size_text(value.shape[axis])
         name = identifier(text, "size") if text.isidentifier() else "size"
         return Size(str(self.let(f"{value}.shape[{axis}]", (), INT64, name)))
@@ -200,23 +202,23 @@ class Writer:
     def sizes(self, shape: Sequence[Dim]) -> tuple[int | Size, ...]:
         return tuple(map(self.size, shape))
 
-    def scalar(self, number: float, dtype: DType | None = None) -> Source:
+    def scalar(self, number: float, dtype: DType | None = None) -> Snippet:
         """A number, as an operand of a tensor of `dtype`."""
         dtype = self.dtype if dtype is None else dtype
         if dtype.kind != "f":
-            return Source(f"({bool(number) if dtype == BOOL else int(number)})")
+            return Snippet(f"({bool(number) if dtype == BOOL else int(number)})")
         if number in _FLOAT32_LIMITS and dtype == FLOAT32:
-            return Source(f"torch.finfo({self.members.anchor(dtype)}.dtype).{_FLOAT32_LIMITS[number]}")
-        return Source(f"({literal(float(number) if dtype.itemsize > 4 else shortest(float(number)))})")
+            return Snippet(f"torch.finfo({self.members.anchor(dtype)}.dtype).{_FLOAT32_LIMITS[number]}")
+        return Snippet(f"({literal(float(number) if dtype.itemsize > 4 else shortest(float(number)))})")
 
     def placement(self, dtype: DType) -> dict[str, object]:
         """The keywords with which a factory such as `torch.arange` follows the module."""
         anchor = self.members.anchor(dtype if dtype.kind == "f" else FLOAT32)
-        kind = Source(f"{anchor}.dtype") if dtype.kind == "f" else unless(dtype, INT64)
-        return {"dtype": kind, "device": Source(f"{anchor}.device")}
+        kind = Snippet(f"{anchor}.dtype") if dtype.kind == "f" else unless(dtype, INT64)
+        return {"dtype": kind, "device": Snippet(f"{anchor}.device")}
 
-    def filled(self, shape: Shape, number: float, dtype: DType) -> Value:
-        def source() -> Value:
+    def filled(self, shape: Shape, number: float, dtype: DType) -> TorchValue:
+        def source() -> TorchValue:
             anchor = self.members.anchor(dtype if dtype.kind == "f" else FLOAT32)
             sizes, kind = self.sizes(shape), None if dtype.kind == "f" else dtype
             if number in (0, 1):
@@ -227,20 +229,20 @@ class Writer:
                 text = call(f"{anchor}.new_full", sizes, self.scalar(number, dtype), dtype=kind)
             return self.let(text, shape, dtype)
 
-        return Value(source, shape, dtype, number)
+        return TorchValue(source, shape, dtype, number)
 
-    def weight(self, layout: Layout, dtype: DType) -> Value:
-        def source() -> Value:
+    def weight(self, layout: Layout, dtype: DType) -> TorchValue:
+        def source() -> TorchValue:
             kind = "weight" if layout.source in self.members.trainable else "constant"
             key, home = self.members.home(layout, dtype, self.module.names.value(layout.source.name, kind))
-            value = Value(f"self.{key}", home.shape, dtype)
+            value = TorchValue(f"self.{key}", home.shape, dtype)
             for step, sizes in home.steps_to(layout):
                 value = self.reshape(value, sizes) if step == "reshape" else self.permute(value, sizes)
             return value
 
-        return Value(source, layout.shape, dtype, weight=layout)
+        return TorchValue(source, layout.shape, dtype, weight=layout)
 
-    def cast(self, x: Value, dtype: DType, lossless: bool = True) -> Value:
+    def cast(self, x: TorchValue, dtype: DType, lossless: bool = True) -> TorchValue:
         """After a `lossless` cast, a rule that wants an index or a condition can still find the original."""
         x = x.before("cast") if lossless or dtype == BOOL else x
         x = x.before("truncate") if dtype.kind in "iu" else x
@@ -249,24 +251,24 @@ class Writer:
         if x.number is not None and (lossless or math.isfinite(x.number)):
             return self.filled(x.shape, np.array(x.number).astype(dtype).item(), dtype)
 
-        def source() -> Value:
+        def source() -> TorchValue:
             if dtype.kind == "f":
                 return self.let(f"{x}.to({self.members.anchor(dtype)}.dtype)", x.shape, dtype)
             method = f"{_CAST_METHODS[dtype.name]}()" if dtype.name in _CAST_METHODS else f"to({literal(dtype)})"
             return self.let(f"{x}.{method}", x.shape, dtype)
 
         if not lossless:
-            return Value(source, x.shape, dtype, origin=("narrow", x, None))
-        return x.casts.setdefault(dtype, Value(source, x.shape, dtype, origin=("cast", x, None)))
+            return TorchValue(source, x.shape, dtype, origin=("narrow", x, None))
+        return x.casts.setdefault(dtype, TorchValue(source, x.shape, dtype, origin=("cast", x, None)))
 
-    def index(self, x: Value) -> Value:
+    def index(self, x: TorchValue) -> TorchValue:
         x = x.before("cast")
         return self.cast(x, INT64, lossless=x.dtype.kind != "f")
 
-    def truth(self, x: Value) -> Value:
+    def truth(self, x: TorchValue) -> TorchValue:
         return self.cast(x, BOOL, lossless=False)
 
-    def reshape(self, x: Value, shape: Sequence[Dim]) -> Value:
+    def reshape(self, x: TorchValue, shape: Sequence[Dim]) -> TorchValue:
         shape = tuple(shape)
         if shape == x.shape:
             return x
@@ -284,7 +286,7 @@ class Writer:
         y.origin = "reshape", x, None
         return y
 
-    def _indexed(self, x: Value, shape: Shape) -> str:
+    def _indexed(self, x: TorchValue, shape: Shape) -> str:
         """`x[:, 0]`, where a slice of one element is followed by the reshape that drops its axis."""
         if not x.origin or x.origin[0] != "slice":
             return ""
@@ -294,7 +296,7 @@ class Writer:
             return ""
         return subscript(whole, keys | {axis: keys[axis].partition(":")[0] or "0" for axis in single})
 
-    def _reshaped(self, x: Value, shape: Shape) -> str:
+    def _reshaped(self, x: TorchValue, shape: Shape) -> str:
         """Methods that name axes come first: they read well, and need no sizes."""
         old, new, first = list(x.shape), list(shape), 0
         while old and new and old[0] == new[0]:
@@ -319,7 +321,7 @@ class Writer:
             open_axis = None
         return tuple(-1 if axis == open_axis else self.size(dim) for axis, dim in enumerate(shape))
 
-    def permute(self, x: Value, order: Sequence[int]) -> Value:
+    def permute(self, x: TorchValue, order: Sequence[int]) -> TorchValue:
         order = tuple(order)
         if x.origin and x.origin[0] == "cast":
             return self.cast(self.permute(x.origin[1], order), x.dtype)
@@ -338,17 +340,17 @@ class Writer:
         y.origin = "permute", x, order
         return y
 
-    def move_axis(self, x: Value, source: int, destination: int) -> Value:
+    def move_axis(self, x: TorchValue, source: int, destination: int) -> TorchValue:
         order = list(range(x.ndim))
         order.insert(destination % x.ndim, order.pop(source))
         return self.permute(x, order)
 
-    def operands(self, *values: Value, numbers: Sequence[int] = ()) -> list[Value | Source]:
+    def operands(self, *values: TorchValue, numbers: Sequence[int] = ()) -> list[TorchValue | Snippet]:
         """The values without the steps that broadcasting takes by itself. Those at `numbers` may become numbers."""
         shapes = [x.shape for x in values]
-        plain: list[Value | Source] = list(values)
+        plain: list[TorchValue | Snippet] = list(values)
         for at, x in reversed(list(enumerate(values))):
-            has_tensor = any(isinstance(other, Value) for other in plain[:at] + plain[at + 1 :])
+            has_tensor = any(isinstance(other, TorchValue) for other in plain[:at] + plain[at + 1 :])
             if at in numbers and x.number is not None and has_tensor and self._fill([*shapes[:at], *shapes[at + 1 :]]):
                 plain[at], shapes[at] = self.scalar(x.number, x.dtype), ()
                 continue
@@ -357,7 +359,7 @@ class Writer:
                     plain[at], shapes[at] = smaller, smaller.shape
         return plain
 
-    def _unbroadcast(self, x: Value) -> list[Value]:
+    def _unbroadcast(self, x: TorchValue) -> list[TorchValue]:
         """The smaller and smaller values that broadcast to `x`."""
         if not x.origin:
             return []
@@ -379,17 +381,17 @@ class Writer:
         constructor: str,
         arguments: Sequence[object],
         keywords: Mapping[str, object],
-        parameters: Mapping[str, Value | Stored | None],
-        buffers: Mapping[str, Value | Stored | None] | None = None,
+        parameters: Mapping[str, TorchValue | StateEntry | None],
+        buffers: Mapping[str, TorchValue | StateEntry | None] | None = None,
     ) -> str | None:
         """`self.NAME` for an nn layer that holds these weights. None if they are computed, or cannot be its own."""
         given = [{slot: x for slot, x in (part or {}).items() if x is not None} for part in (parameters, buffers)]
-        values = [x for part in given for x in part.values() if isinstance(x, Value)]
+        values = [x for part in given for x in part.values() if isinstance(x, TorchValue)]
         if any(x.weight is None and (x.number is None or not is_fixed(x.shape)) for x in values):
             return None
         dtype = next((x.dtype for part in given for x in part.values()), FLOAT32)
         sources = [x.weight.source for x in values if x.weight]
-        sources += [source for x in given[0].values() if isinstance(x, Stored) for source in x.sources]
+        sources += [source for x in given[0].values() if isinstance(x, StateEntry) for source in x.sources]
         if dtype.kind != "f" or (values and not any(x.name or x.need_grad for x in sources)):
             return None
         own = [] if any(map(self.members.has_home, sources)) else sources
@@ -403,13 +405,13 @@ class Writer:
         return name and f"self.{name}"
 
 
-def _tensor_of(x: Value | Stored) -> Layout | Stored:
-    if isinstance(x, Stored):
+def _tensor_of(x: TorchValue | StateEntry) -> Layout | StateEntry:
+    if isinstance(x, StateEntry):
         return x
-    return x.weight or Stored.filled(require_fixed(x.shape), x.dtype, x.number or 0)
+    return x.weight or StateEntry.filled(require_fixed(x.shape), x.dtype, x.number or 0)
 
 
-def subscript(x: Value, keys: Mapping[int, str]) -> str:
+def subscript(x: TorchValue, keys: Mapping[int, str]) -> str:
     """`x[:, 1:]`, from the keys of some axes."""
     first, last = min(keys), max(keys)
     texts = [keys.get(axis, ":") for axis in range(last + 1)]

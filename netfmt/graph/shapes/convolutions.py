@@ -119,15 +119,15 @@ def depthwise_up(x: Shape, weight: Shape, bias: Shape | None, *, base_axis: int,
 
 
 @shape_of("BinaryConnectConvolution", "INQConvolution")
-def quantized_convolution(x: Shape, weight: Shape, twin: Shape, bias: Shape | None, **arguments: Any) -> Shape:
-    expect(weight, **{"the third input": twin})
+def quantized_convolution(x: Shape, weight: Shape, rounded: Shape, bias: Shape | None, **arguments: Any) -> Shape:
+    expect(weight, **{"the third input": rounded})
     return convolution(x, weight, bias, **arguments)
 
 
 @shape_of("BinaryWeightConvolution")
-def scaled_convolution(x: Shape, weight: Shape, twin: Shape, alpha: Shape, bias: Shape | None, **rest: Any) -> Shape:
+def scaled_convolution(x: Shape, weight: Shape, rounded: Shape, alpha: Shape, bias: Shape | None, **rest: Any) -> Shape:
     agree("the size of alpha and the number of outputs", size_of(alpha), size_of(weight[:1]))
-    return quantized_convolution(x, weight, twin, bias, **rest)
+    return quantized_convolution(x, weight, rounded, bias, **rest)
 
 
 @shape_of("FusedConvolution")

@@ -16,15 +16,15 @@ def affine(x: Shape, weight: Shape, bias: Shape | None, *, base_axis: int, **_: 
 
 
 @shape_of("BinaryConnectAffine", "INQAffine")
-def quantized_affine(x: Shape, weight: Shape, twin: Shape, bias: Shape | None, **arguments: Any) -> Shape:
-    expect(weight, **{"the third input": twin})
+def quantized_affine(x: Shape, weight: Shape, rounded: Shape, bias: Shape | None, **arguments: Any) -> Shape:
+    expect(weight, **{"the third input": rounded})
     return affine(x, weight, bias, **arguments)
 
 
 @shape_of("BinaryWeightAffine")
-def scaled_affine(x: Shape, weight: Shape, twin: Shape, alpha: Shape, bias: Shape | None, **arguments: Any) -> Shape:
+def scaled_affine(x: Shape, weight: Shape, rounded: Shape, alpha: Shape, bias: Shape | None, **arguments: Any) -> Shape:
     agree("the size of alpha and the number of outputs", size_of(alpha), size_of(weight[1:]))
-    return quantized_affine(x, weight, twin, bias, **arguments)
+    return quantized_affine(x, weight, rounded, bias, **arguments)
 
 
 @shape_of("Embed")

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from netfmt.formats.mxnet.exporting.writer import Node
+from netfmt.formats.mxnet.exporting.writer import DraftNode
 
 # A copy that MXNet neither removes, as it does `_copy`, nor makes in place.
 COPY = "slice_axis"
@@ -15,7 +15,7 @@ _FUSES_WITH_ITS_USER = ("Convolution", "FullyConnected", "BatchNorm", "elemwise_
 _ACTIVATIONS = ("Activation", "LeakyReLU", "clip", "abs", "exp")
 
 
-def block_fusion(nodes: Sequence[Node], heads: Sequence[Node]) -> list[Node]:
+def block_fusion(nodes: Sequence[DraftNode], heads: Sequence[DraftNode]) -> list[DraftNode]:
     """A node that oneDNN must not join to its users gets a copy, which takes its name and its users."""
     unsafe = {node for node in _wrongly_fused(nodes, set(heads)) if node.op in _FUSES_WITH_ITS_USER}
     unsafe.update(_blocked_before_reshape(nodes))
@@ -28,7 +28,7 @@ def block_fusion(nodes: Sequence[Node], heads: Sequence[Node]) -> list[Node]:
     return result
 
 
-def _wrongly_fused(nodes: Sequence[Node], heads: set[Node]) -> Iterator[Node]:
+def _wrongly_fused(nodes: Sequence[DraftNode], heads: set[DraftNode]) -> Iterator[DraftNode]:
     uses = Counter(source for node in nodes for source, _ in node.inputs)
     for node in nodes:
         sources = [source for source, _ in node.inputs]
@@ -42,9 +42,9 @@ def _wrongly_fused(nodes: Sequence[Node], heads: set[Node]) -> Iterator[Node]:
             yield sources[0]  # it would be folded into a convolution's weights, once, and along axis 1
 
 
-def _blocked_before_reshape(nodes: Sequence[Node]) -> Iterator[Node]:
+def _blocked_before_reshape(nodes: Sequence[DraftNode]) -> Iterator[DraftNode]:
     """A 3-D convolution leaves its channels in blocks, which Reshape would take for plain data."""
-    blocked: set[Node] = set()
+    blocked: set[DraftNode] = set()
     for node in nodes:
         inherited = any(source in blocked for source, _ in node.inputs)
         if inherited and node.op == "Reshape":

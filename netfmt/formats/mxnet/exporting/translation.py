@@ -9,7 +9,15 @@ import numpy as np
 
 from netfmt.errors import Refusals, UnsupportedError, collecting_warnings, listed, naming, warn
 from netfmt.formats.mxnet.exporting.fusion import COPY, WHOLE, block_fusion
-from netfmt.formats.mxnet.exporting.writer import VARIABLE, Node, Stored, SymbolWriter, Value, exports, held_as
+from netfmt.formats.mxnet.exporting.writer import (
+    VARIABLE,
+    DraftNode,
+    MxnetValue,
+    StoredArray,
+    SymbolWriter,
+    exports,
+    held_as,
+)
 from netfmt.formats.mxnet.layout import Layout
 from netfmt.formats.mxnet.records import DTYPES
 from netfmt.formats.options import Interface
@@ -63,7 +71,7 @@ def to_symbol(program: Program, training: bool = False, interface: Interface | N
     keeps_dtypes = not training and all(x.dtype.name in DTYPES for x in every)
     typed = {} if keeps_dtypes else dtypes_at_ends(program)
 
-    def write(sized: Program) -> tuple[Program, SymbolWriter, dict[str, Value]]:
+    def write(sized: Program) -> tuple[Program, SymbolWriter, dict[str, MxnetValue]]:
         is_native = functools.partial(_is_native, training=training)
         lowered = (
             lower(sized, is_native) if keeps_dtypes else lower_to_float32(sized, is_native, "the symbol", training)
@@ -119,11 +127,11 @@ def _is_native(call: Call, training: bool) -> bool:
     return True
 
 
-def _stand_in(op: SymbolWriter, x: Variable) -> Value:
-    return op.input(x.name, x.shape) if stored_tensor(x) is None else Value(op, x.shape, x)
+def _stand_in(op: SymbolWriter, x: Variable) -> MxnetValue:
+    return op.input(x.name, x.shape) if stored_tensor(x) is None else MxnetValue(op, x.shape, x)
 
 
-def _apply(op: SymbolWriter, call: Call, values: Mapping[Variable, Value]) -> list[Value]:
+def _apply(op: SymbolWriter, call: Call, values: Mapping[Variable, MxnetValue]) -> list[MxnetValue]:
     if call.type not in exports or call.arguments.get("channel_last"):
         raise UnsupportedError("MXNet has no operator for it")
     shapes = [x.shape for x in (*call.present_inputs, *call.outputs)]
@@ -135,7 +143,7 @@ def _apply(op: SymbolWriter, call: Call, values: Mapping[Variable, Value]) -> li
     dtype = _computing_dtype(call, operands[0].dtype if operands else FLOAT32)
     takes_any_indices = call.type in ("Embed", "Gather") and not call.arguments.get("batch_dims")
 
-    def operand(at: int, x: Variable) -> Value:
+    def operand(at: int, x: Variable) -> MxnetValue:
         if at in indices and takes_any_indices:
             return values[x]
         return _cast(values[x], held_as(x.dtype), FLOAT32 if at in indices else dtype)
@@ -144,7 +152,7 @@ def _apply(op: SymbolWriter, call: Call, values: Mapping[Variable, Value]) -> li
     results = exports[call.type](op, *inputs, arguments=call.arguments, computes_in=dtype)
     return [
         _cast(y.reshape(x.shape), _result_dtype(call, at, dtype), held_as(x.dtype))
-        for at, (y, x) in enumerate(zip([results] if isinstance(results, Value) else results, call.outputs))
+        for at, (y, x) in enumerate(zip([results] if isinstance(results, MxnetValue) else results, call.outputs))
     ]
 
 
@@ -165,16 +173,16 @@ def _result_dtype(call: Call, output: int, computing: DType) -> DType:
     return FLOAT32 if is_index else computing
 
 
-def _cast(x: Value, source: DType, target: DType) -> Value:
+def _cast(x: MxnetValue, source: DType, target: DType) -> MxnetValue:
     return x if source == target else x.op.Cast(x, dtype=target.name)
 
 
-def _written(program: Program, training: bool) -> tuple[SymbolWriter, dict[str, Value]]:
+def _written(program: Program, training: bool) -> tuple[SymbolWriter, dict[str, MxnetValue]]:
     op = SymbolWriter(training)
     values = {x: op.input(name, x.shape, x.dtype) for name, x in program.inputs.items()}
     # mx.nd.array makes float32 of anything, so a typed input takes that too.
     values |= {x: op.Cast(y, dtype=held_as(x.dtype).name) for x, y in values.items() if x.dtype != FLOAT32}
-    values |= {x: Value(op, x.shape, x) for x in program.parameters}
+    values |= {x: MxnetValue(op, x.shape, x) for x in program.parameters}
     refusals, layers = Refusals(), layers_of(program)
     for call in program.calls:
         try:
@@ -183,11 +191,11 @@ def _written(program: Program, training: bool) -> tuple[SymbolWriter, dict[str, 
         except UnsupportedError as error:
             reason = refusal(call, training) or str(error)
             refusals.add(*layers[call], reason)
-            results = [Value(op, x.shape, Node(VARIABLE)) for x in call.outputs]
+            results = [MxnetValue(op, x.shape, DraftNode(VARIABLE)) for x in call.outputs]
         for x, y in zip(call.outputs, results):
             values[x] = y
             op.sizes.note(y, x.shape)
-            if isinstance(y.source, Node) and y.source.outputs == 1:
+            if isinstance(y.source, DraftNode) and y.source.outputs == 1:
                 y.source.name = y.source.name or _node_name(x.name)
     refusals.raise_any("convert to MXNet")
     return op, {name: _cast(values[x], held_as(x.dtype), x.dtype) for name, x in program.outputs.items()}
@@ -198,9 +206,9 @@ def _node_name(output_name: str) -> str:
     return output_name.removesuffix("_output")
 
 
-def _heads(op: SymbolWriter, outputs: dict[str, Value]) -> list[Node]:
+def _heads(op: SymbolWriter, outputs: dict[str, MxnetValue]) -> list[DraftNode]:
     """A node of its own for each output, to carry its name."""
-    heads: dict[Node, None] = {}
+    heads: dict[DraftNode, None] = {}
     for name, y in outputs.items():
         if 0 in y.shape:
             raise UnsupportedError(f'cannot convert to MXNet: output "{name}" is empty, and MXNet has no empty arrays')
@@ -212,7 +220,7 @@ def _heads(op: SymbolWriter, outputs: dict[str, Value]) -> list[Node]:
     return list(heads)
 
 
-def _laid_out(entry: Stored) -> LazyTensor:
+def _laid_out(entry: StoredArray) -> LazyTensor:
     tensor = stored_tensor(entry.parameter)
     assert tensor is not None
     dtype = held_as(entry.parameter.dtype)
@@ -229,17 +237,17 @@ MXNET_VERSION = 10901
 _UNREADABLE = re.compile(r"[\x00-\x1f]")
 
 
-def used_nodes(heads: Sequence[Node], operators: Sequence[Node]) -> list[Node]:
+def used_nodes(heads: Sequence[DraftNode], operators: Sequence[DraftNode]) -> list[DraftNode]:
     """The operators that the heads need, in order, each variable just before its first user."""
 
-    def sources(node: Node) -> list[Node]:
+    def sources(node: DraftNode) -> list[DraftNode]:
         return [source for source, _ in node.inputs]
 
     needed = set(dependency_order(heads, sources))
     return dependency_order((node for node in operators if node in needed), sources)
 
 
-def node_names(nodes: Iterable[Node]) -> dict[Node, str]:
+def node_names(nodes: Iterable[DraftNode]) -> dict[DraftNode, str]:
     """Earlier nodes choose first."""
     unique = UniqueNames()
     names = {}
@@ -249,10 +257,10 @@ def node_names(nodes: Iterable[Node]) -> dict[Node, str]:
     return names
 
 
-def symbol_of(nodes: Sequence[Node], heads: Sequence[Node], names: Mapping[Node, str]) -> dict[str, Any]:
+def symbol_of(nodes: Sequence[DraftNode], heads: Sequence[DraftNode], names: Mapping[DraftNode, str]) -> dict[str, Any]:
     position = {node: number for number, node in enumerate(nodes)}
 
-    def described(node: Node) -> dict[str, Any]:
+    def described(node: DraftNode) -> dict[str, Any]:
         attributes = (
             {"attrs": {name: _text(value) for name, value in node.attributes.items()}} if node.attributes else {}
         )

@@ -28,32 +28,32 @@ _READ_AS_DOUBLE = ("scalar", "constant_value")
 
 
 @dataclass(eq=False)
-class Node:
+class DraftNode:
     """`name` is the name that it would like. Its final one is unique. It `varies` if it depends on an input."""
 
     op: str
-    inputs: list[tuple["Node", int]] = field(default_factory=list)
+    inputs: list[tuple["DraftNode", int]] = field(default_factory=list)
     attributes: dict[str, Any] = field(default_factory=dict)
     name: str = ""
     outputs: int = 1
     varies: bool = False
 
 
-class Stored(NamedTuple):
+class StoredArray(NamedTuple):
     """One array of the checkpoint."""
 
     parameter: Variable
     layout: Layout
-    node: Node
+    node: DraftNode
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class MxnetValue:
     """An output of a node, or a parameter that `steps` have rearranged. MXNet holds a scalar with shape (1,)."""
 
     op: "SymbolWriter"
     shape: Shape
-    source: Node | Variable
+    source: DraftNode | Variable
     index: int = 0
     steps: tuple[Step, ...] = ()
 
@@ -63,9 +63,9 @@ class Value:
 
     @property
     def varies(self) -> bool:
-        return isinstance(self.source, Node) and self.source.varies
+        return isinstance(self.source, DraftNode) and self.source.varies
 
-    def reshape(self, shape: Sequence[Dim]) -> "Value":
+    def reshape(self, shape: Sequence[Dim]) -> "MxnetValue":
         shape = tuple(shape)
         if isinstance(self.source, Variable) or (shape or (1,)) == (self.shape or (1,)):
             return dataclasses.replace(self, shape=shape)
@@ -77,7 +77,7 @@ class Value:
             return self.op.Reshape(x, shape=sizes[::-1], reverse=True, gives=shape)
         return self.op.reshape_like(x, self.op.full(shape, 0), gives=shape)
 
-    def transpose(self, order: Sequence[int]) -> "Value":
+    def transpose(self, order: Sequence[int]) -> "MxnetValue":
         shape = tuple(self.shape[axis] for axis in order)
         if list(order) == sorted(order):
             return self
@@ -94,19 +94,19 @@ class Value:
                 x = self.op.SwapAxis(x, dim1=target, dim2=at, gives=[self.shape[a] for a in axes])
         return x
 
-    def flat(self) -> "Value":
+    def flat(self) -> "MxnetValue":
         return self.reshape((size_of(self.shape),))
 
     def resized(self, axis: int, size: Dim) -> Shape:
         """The shape with another size on one axis."""
         return (*self.shape[:axis], size, *self.shape[axis + 1 :])
 
-    def cut(self, axis: int, start: int, stop: int) -> "Value":
+    def cut(self, axis: int, start: int, stop: int) -> "MxnetValue":
         if (start, stop) == (0, self.shape[axis]):
             return self
         return self.op.slice_axis(self, axis=axis, begin=start, end=stop, gives=self.resized(axis, stop - start))
 
-    def expand(self, shape: Sequence[Dim]) -> "Value":
+    def expand(self, shape: Sequence[Dim]) -> "MxnetValue":
         """Broadcast to a shape of the same rank."""
         x = self
         for axis, size in enumerate(shape):
@@ -119,17 +119,17 @@ class Value:
                 x = self.op.broadcast_axis(x, axis=axis, size=size, gives=x.resized(axis, size))
         return x
 
-    def __add__(self, other: "Value | float") -> "Value":
-        if isinstance(other, Value):
+    def __add__(self, other: "MxnetValue | float") -> "MxnetValue":
+        if isinstance(other, MxnetValue):
             return self.op.binary("broadcast_add", self, other)
         return self.op("_plus_scalar", self, scalar=other) if other else self
 
-    def __mul__(self, other: "Value | float") -> "Value":
-        if isinstance(other, Value):
+    def __mul__(self, other: "MxnetValue | float") -> "MxnetValue":
+        if isinstance(other, MxnetValue):
             return self.op.binary("broadcast_mul", self, other)
         return self if other == 1 else self.op("_mul_scalar", self, scalar=other)
 
-    def __sub__(self, other: "Value") -> "Value":
+    def __sub__(self, other: "MxnetValue") -> "MxnetValue":
         return self.op.binary("broadcast_sub", self, other)
 
 
@@ -137,7 +137,7 @@ class Value:
 class _Length:
     """A size at run time. MXNet takes no shape as a value, so it is the length of a vector of zeros."""
 
-    zeros: Value
+    zeros: MxnetValue
 
     @property
     def size(self) -> Dim:
@@ -176,55 +176,55 @@ class SymbolWriter:
     def __init__(self, training: bool) -> None:
         self.training = training
         self.result: Shape = ()
-        self.inputs: list[Value] = []
-        self.nodes: list[Node] = []
-        self.stored: list[Stored] = []
-        self.states: set[Node] = set()
-        self._homes: dict[Variable, Stored] = {}
-        self.sizes = RunTimeSizes[Value](
+        self.inputs: list[MxnetValue] = []
+        self.nodes: list[DraftNode] = []
+        self.stored: list[StoredArray] = []
+        self.states: set[DraftNode] = set()
+        self._homes: dict[Variable, StoredArray] = {}
+        self.sizes = RunTimeSizes[MxnetValue](
             self._length_of_axis, {"//": _Length.__floordiv__, "min": _Length.refuse, "max": _Length.refuse}
         )
 
     def __call__(
-        self, operator: str, /, *inputs: Value | None, gives: Sequence[Dim] | None = None, **attributes: Any
-    ) -> Value:
+        self, operator: str, /, *inputs: MxnetValue | None, gives: Sequence[Dim] | None = None, **attributes: Any
+    ) -> MxnetValue:
         """Add a node. `gives` is the shape of its output, if that is not the shape of its first input."""
         present = [x for x in inputs if x is not None]
         return self.several(operator, present, [present[0].shape if gives is None else tuple(gives)], **attributes)[0]
 
-    def __getattr__(self, operator: str) -> Callable[..., Value]:
+    def __getattr__(self, operator: str) -> Callable[..., MxnetValue]:
         return lambda *inputs, **attributes: self(operator, *inputs, **attributes)
 
     def several(
-        self, operator: str, inputs: Sequence[Value], shapes: Sequence[Shape], **attributes: Any
-    ) -> list[Value]:
+        self, operator: str, inputs: Sequence[MxnetValue], shapes: Sequence[Shape], **attributes: Any
+    ) -> list[MxnetValue]:
         """Add a node that has an output for each of `shapes`."""
         for name, value in attributes.items():
             if isinstance(value, float) and 0 < abs(value) < _SMALLEST_NORMAL and name not in _READ_AS_DOUBLE:
                 raise UnsupportedError(f"MXNet cannot read a {name} as small as {value:g}")
         varies = operator.startswith("_random") or any(x.varies for x in inputs)
-        node = Node(operator, [self.entry(x) for x in inputs], attributes, outputs=len(shapes), varies=varies)
+        node = DraftNode(operator, [self.entry(x) for x in inputs], attributes, outputs=len(shapes), varies=varies)
         self.nodes.append(node)
-        return [Value(self, shape, node, index) for index, shape in enumerate(shapes)]
+        return [MxnetValue(self, shape, node, index) for index, shape in enumerate(shapes)]
 
-    def input(self, name: str, shape: Shape, dtype: DType = FLOAT32) -> Value:
+    def input(self, name: str, shape: Shape, dtype: DType = FLOAT32) -> MxnetValue:
         sizes = [0 if isinstance(dim, Symbolic) else dim for dim in shape or (1,)]
-        node = Node(VARIABLE, [], {"__shape__": sizes, "__dtype__": DTYPES.index(dtype.name)}, name, varies=True)
-        self.inputs.append(Value(self, shape, node))
+        node = DraftNode(VARIABLE, [], {"__shape__": sizes, "__dtype__": DTYPES.index(dtype.name)}, name, varies=True)
+        self.inputs.append(MxnetValue(self, shape, node))
         self.sizes.note(self.inputs[-1], shape)
         return self.inputs[-1]
 
-    def entry(self, x: Value) -> tuple[Node, int]:
+    def entry(self, x: MxnetValue) -> tuple[DraftNode, int]:
         """A parameter is stored once, laid out for its first use. Any other layout is computed from that one."""
-        if isinstance(x.source, Node):
+        if isinstance(x.source, DraftNode):
             return x.source, x.index
         home = self._homes.get(x.source) or self._homes.setdefault(x.source, self._store(x.source, x))
-        stored, wanted = Value(self, home.layout.mxnet_shape, home.node), _layout(x.source, x)
+        stored, wanted = MxnetValue(self, home.layout.mxnet_shape, home.node), _layout(x.source, x)
         if home.layout.steps == wanted.steps:
             return self.entry(stored.reshape(wanted.mxnet_shape))
         return self.entry(wanted.to_mxnet(home.layout.to_nnabla(stored)))
 
-    def state(self, x: Value) -> Value:
+    def state(self, x: MxnetValue) -> MxnetValue:
         """A parameter as an auxiliary state, which an operator must read with nothing in between."""
         if not isinstance(x.source, Variable):
             raise UnsupportedError("its running statistics are not parameters")
@@ -234,9 +234,9 @@ class SymbolWriter:
                 raise UnsupportedError("its running statistics are also used in another shape")
             node = self._store(x.source, x).node
         self.states.add(node)
-        return Value(self, x.shape, node)
+        return MxnetValue(self, x.shape, node)
 
-    def _store(self, parameter: Variable, x: Value) -> Stored:
+    def _store(self, parameter: Variable, x: MxnetValue) -> StoredArray:
         layout = _layout(parameter, x)
         frozen = {} if parameter.need_grad else {"__lr_mult__": 0, "__wd_mult__": 0}
         attributes = {
@@ -244,27 +244,27 @@ class SymbolWriter:
             "__dtype__": DTYPES.index(held_as(parameter.dtype).name),
             **frozen,
         }
-        self.stored.append(Stored(parameter, layout, Node(VARIABLE, [], attributes, parameter.name)))
+        self.stored.append(StoredArray(parameter, layout, DraftNode(VARIABLE, [], attributes, parameter.name)))
         return self.stored[-1]
 
-    def table(self, values: Any) -> Value:
+    def table(self, values: Any) -> MxnetValue:
         parameter = Variable.from_numpy_array(values)
-        return Value(self, parameter.shape, parameter)
+        return MxnetValue(self, parameter.shape, parameter)
 
-    def full(self, shape: Shape, value: float) -> Value:
+    def full(self, shape: Shape, value: float) -> MxnetValue:
         sizes = [1 if isinstance(dim, Symbolic) else dim for dim in shape]
         return (self("_zeros", shape=sizes or (1,), dtype="float32", gives=sizes) + value).expand(shape)
 
-    def zeros_of_length(self, size: Symbolic) -> Value:
+    def zeros_of_length(self, size: Symbolic) -> MxnetValue:
         length: _Length = self.sizes.value_of(size)
         return length.zeros
 
-    def _length_of_axis(self, x: Value, axis: int) -> "_Length":
+    def _length_of_axis(self, x: MxnetValue, axis: int) -> "_Length":
         for other in range(x.ndim):
             x = x if other == axis else x.cut(other, 0, 1)
         return _Length(self.Cast(self.zeros_like(x), dtype="float32").flat())
 
-    def binary(self, operator: str, a: Value, b: Value) -> Value:
+    def binary(self, operator: str, a: MxnetValue, b: MxnetValue) -> MxnetValue:
         shape = tuple(m if n == 1 else n for n, m in zip(a.shape, b.shape))
         if len(shape) > KERNEL_RANK:
             a, b = a.expand(shape), b.expand(shape)
@@ -273,7 +273,7 @@ class SymbolWriter:
         return self(operator, a, b, gives=shape)
 
 
-def _layout(parameter: Variable, x: Value) -> Layout:
+def _layout(parameter: Variable, x: MxnetValue) -> Layout:
     return Layout(require_fixed(parameter.shape), x.steps, require_fixed(x.shape) or (1,))
 
 

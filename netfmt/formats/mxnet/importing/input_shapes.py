@@ -31,7 +31,7 @@ Shapes = dict[Ref, Shape]
 WalkAt = Callable[[Sizes], Walk]
 
 
-class Trial(NamedTuple):
+class ShapeTrial(NamedTuple):
     """Shapes that may fit.
 
     With `feeds_batch`, a layer's batch is one of their sizes, and not an axis that broadcasting added. Unless it
@@ -72,7 +72,9 @@ def complete_shapes(boundary: Boundary, walk_at: WalkAt) -> None:
         warn(f"the symbol stores no input shape, so it is taken to be {taken}. {option('input_shapes')} gives another")
 
 
-def _first_fit_and_rivals(boundary: Boundary, walk_at: WalkAt, alone: Mapping[Ref, list[Trial]]) -> list[Trial]:
+def _first_fit_and_rivals(
+    boundary: Boundary, walk_at: WalkAt, alone: Mapping[Ref, list[ShapeTrial]]
+) -> list[ShapeTrial]:
     """For too many inputs to try all ranks: the most usual ones that convert, and those that differ in one input."""
     ranks = {}
     for ref, trials in alone.items():
@@ -94,7 +96,7 @@ def _earliest_first(options: Sequence[Sequence[int]]) -> Iterator[list[int]]:
                 yield [each[moved.count(at)] for at, each in enumerate(options)]
 
 
-def _likeliest(trials: list[Trial]) -> list[Trial]:
+def _likeliest(trials: list[ShapeTrial]) -> list[ShapeTrial]:
     best = max((trial.likelihood for trial in trials), default=None)
     return [trial for trial in trials if trial.likelihood == best]
 
@@ -104,7 +106,7 @@ def _ranks(boundary: Boundary, ref: Ref) -> list[int]:
     return [len(stated)] if stated else list(_RANKS)
 
 
-def _trials(boundary: Boundary, walk_at: WalkAt, ranks: Mapping[Ref, list[int]]) -> Iterator[Trial]:
+def _trials(boundary: Boundary, walk_at: WalkAt, ranks: Mapping[Ref, list[int]]) -> Iterator[ShapeTrial]:
     known = boundary.shapes
     for choice in itertools.product(*ranks.values()):
         shapes = {ref: _unknown_shape(boundary, ref, rank) for ref, rank in zip(ranks, choice)}
@@ -123,7 +125,7 @@ def _unknown_shape(boundary: Boundary, ref: Ref, rank: int) -> Shape:
     return tuple(size or symbol(f"{_UNKNOWN}{ref.node}_{ref.output}_{axis}") for axis, size in enumerate(sizes))
 
 
-def _trial(boundary: Boundary, walk_at: WalkAt, shapes: Shapes) -> Trial | None:
+def _trial(boundary: Boundary, walk_at: WalkAt, shapes: Shapes) -> ShapeTrial | None:
     """None if no sizes can fit these ranks."""
     unknowns = symbols_in(dim for shape in shapes.values() for dim in shape)
     pinned: dict[Symbolic, Dim] = {}
@@ -155,7 +157,7 @@ def _trial(boundary: Boundary, walk_at: WalkAt, shapes: Shapes) -> Trial | None:
         sizes = {size: BATCH if size in batches else value for size, value in pinned.items()}
         sizes |= _equal_sizes(walk, unknowns)
         converts = fault is None and not walk.needs
-        return Trial(_named(boundary, shapes, sizes, names), feeds_batch, converts, keeps_batch=not batches)
+        return ShapeTrial(_named(boundary, shapes, sizes, names), feeds_batch, converts, keeps_batch=not batches)
 
 
 def _split_sizes(walk: Walk, unknowns: Collection[Symbolic]) -> dict[Symbolic, Dim]:
@@ -249,7 +251,7 @@ def _as_flag(name: str, shape: Shape) -> str:
     return f"{name}={','.join('-1' if dim == BATCH else str(dim) for dim in shape)}"
 
 
-def _request_for_shapes(boundary: Boundary, trials: Mapping[Ref, list[Trial]]) -> str:
+def _request_for_shapes(boundary: Boundary, trials: Mapping[Ref, list[ShapeTrial]]) -> str:
     tensors = dict(boundary.tensors.lazy_items())
     names = {ref: boundary.inputs[ref] for ref in trials}
     sentences = [f"the symbol does not store the shape of input {listed(names.values(), _MOST_NAMED)}"]

@@ -9,7 +9,7 @@ import onnx
 from onnx import helper
 
 from netfmt import __version__
-from netfmt.formats.onnx.exporting.writer import OnnxNode, OnnxWriter, Subgraph, Value
+from netfmt.formats.onnx.exporting.writer import OnnxNode, OnnxValue, OnnxWriter, Subgraph
 from netfmt.graph.dims import Dim, Symbolic, depends_on_data, size_text
 from netfmt.graph.names import UniqueNames
 from netfmt.graph.program import Program
@@ -25,7 +25,9 @@ class Exported:
     tensors: dict[str, Tensor]
 
 
-def assembled(op: OnnxWriter, inputs: Mapping[str, Value], outputs: Mapping[str, Value], program: Program) -> Exported:
+def assembled(
+    op: OnnxWriter, inputs: Mapping[str, OnnxValue], outputs: Mapping[str, OnnxValue], program: Program
+) -> Exported:
     names = {value: name for name, value in inputs.items()}
     results = []
     for name, value in outputs.items():
@@ -68,14 +70,14 @@ def _subgraphs(node: OnnxNode) -> list[Subgraph]:
     return [value for value in node.attributes.values() if isinstance(value, Subgraph)]
 
 
-def _sources(value: Value) -> list[Value]:
+def _sources(value: OnnxValue) -> list[OnnxValue]:
     """What the node that computes a value reads, and the outputs of its subgraphs."""
     if value.node is None:
         return []
     return [*filter(None, value.node.inputs), *(y for graph in _subgraphs(value.node) for y in graph.outputs)]
 
 
-def _needed_nodes(nodes: Iterable[OnnxNode], needed: set[Value]) -> Iterator[OnnxNode]:
+def _needed_nodes(nodes: Iterable[OnnxNode], needed: set[OnnxValue]) -> Iterator[OnnxNode]:
     """Those of subgraphs too."""
     for node in nodes:
         if not needed.isdisjoint(node.outputs):
@@ -84,22 +86,22 @@ def _needed_nodes(nodes: Iterable[OnnxNode], needed: set[Value]) -> Iterator[Onn
                 yield from _needed_nodes(graph.nodes, needed)
 
 
-def _ports(node: OnnxNode) -> list[Value]:
+def _ports(node: OnnxNode) -> list[OnnxValue]:
     return [*filter(None, node.inputs), *node.outputs, *(x for graph in _subgraphs(node) for x in graph.inputs)]
 
 
-def _is_widened_weight(value: Value) -> bool:
+def _is_widened_weight(value: OnnxValue) -> bool:
     """A weight that is stored as float16 stays so in the file, even where the network computes in a wider type."""
     is_float = value.tensor is not None and value.dtype.kind == "f"
     return is_float and value.exact is not None and value.exact.dtype == np.float16
 
 
-def _widening(value: Value) -> OnnxNode:
+def _widening(value: OnnxValue) -> OnnxNode:
     to = helper.np_dtype_to_tensor_dtype(value.dtype)
     return OnnxNode("Cast", [value.exact], [value], {"to": to}, f"{value.name or 'weight'}/widened")
 
 
-def _name_the_rest(names: dict[Value, str], values: Iterable[Value], nodes: Sequence[OnnxNode]) -> None:
+def _name_the_rest(names: dict[OnnxValue, str], values: Iterable[OnnxValue], nodes: Sequence[OnnxNode]) -> None:
     """The source's own names go first, so that no made-up name can take one."""
     unique = UniqueNames(names.values())
     for value in values:
@@ -111,7 +113,7 @@ def _name_the_rest(names: dict[Value, str], values: Iterable[Value], nodes: Sequ
                 names[port] = unique.claim(f"{node.scope}/{'constant' if port.tensor is not None else node.type}")
 
 
-def _port(name: str, value: Value, size_names: Mapping[Symbolic, str]) -> onnx.ValueInfoProto:
+def _port(name: str, value: OnnxValue, size_names: Mapping[Symbolic, str]) -> onnx.ValueInfoProto:
     shape = None if value.known_shape is None else [_dimension(dim, size_names) for dim in value.shape]
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), shape)
 

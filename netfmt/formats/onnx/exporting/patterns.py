@@ -7,12 +7,12 @@ with the other unused nodes, unless something else reads it.
 import math
 
 from netfmt.formats.onnx.exporting.steps import repeated
-from netfmt.formats.onnx.exporting.writer import OnnxNode, Value
+from netfmt.formats.onnx.exporting.writer import OnnxNode, OnnxValue
 from netfmt.graph.dims import Shape
 from netfmt.graph.dtypes import FLOAT32
 
 
-def _with_number(x: Value, op_type: str) -> tuple[Value, float] | None:
+def _with_number(x: OnnxValue, op_type: str) -> tuple[OnnxValue, float] | None:
     """The other operand and the number, if `x` is computed by that operator from a float constant."""
     if x.node and x.node.type == op_type and len(x.node.inputs) == 2:
         for source, other in (x.node.inputs, x.node.inputs[::-1]):
@@ -21,7 +21,7 @@ def _with_number(x: Value, op_type: str) -> tuple[Value, float] | None:
     return None
 
 
-def as_clip(op_type: str, x: Value, bound: float | None) -> tuple[Value, float, float] | None:
+def as_clip(op_type: str, x: OnnxValue, bound: float | None) -> tuple[OnnxValue, float, float] | None:
     """The input and bounds of a Clip that equals this Max or Min of `x`, where `x` comes from the opposite one."""
     if bound is None or not (found := _with_number(x, "Min" if op_type == "Max" else "Max")):
         return None
@@ -29,20 +29,20 @@ def as_clip(op_type: str, x: Value, bound: float | None) -> tuple[Value, float, 
     return (found[0], low, high) if low <= high else None
 
 
-def as_hard_sigmoid(x: Value, factor: float) -> Value | None:
+def as_hard_sigmoid(x: OnnxValue, factor: float) -> OnnxValue | None:
     """`x * factor`, where that is `clip(v + 3, 0, 6) / 6` or the like, alone or times another value."""
     match x.node:
-        case OnnxNode(type="Clip", inputs=[Value() as shifted, Value(number=0), Value(number=float(high))]):
+        case OnnxNode(type="Clip", inputs=[OnnxValue() as shifted, OnnxValue(number=0), OnnxValue(number=float(high))]):
             if math.isclose(high * factor, 1, rel_tol=1e-7):
                 return hard_sigmoid_of(shifted, factor)
-        case OnnxNode(type="Mul", inputs=[Value() as a, Value() as b]):
+        case OnnxNode(type="Mul", inputs=[OnnxValue() as a, OnnxValue() as b]):
             for gate, other in (a, b), (b, a):
                 if gate.node and gate.node.type == "Clip" and (y := as_hard_sigmoid(gate, factor)):
                     return other * y
     return None
 
 
-def hard_sigmoid_of(x: Value, factor: float = 1.0) -> Value | None:
+def hard_sigmoid_of(x: OnnxValue, factor: float = 1.0) -> OnnxValue | None:
     """`clip(x * factor, 0, 1)`, where `x` is a value plus a number."""
     if x.dtype.itemsize > 4 or not (shifted := _with_number(x, "Add")):
         return None
@@ -50,7 +50,7 @@ def hard_sigmoid_of(x: Value, factor: float = 1.0) -> Value | None:
     return x.op.HardSigmoid(source, alpha=slope * factor, beta=shifted[1] * factor)
 
 
-def without_expansion(*operands: Value) -> list[Value]:
+def without_expansion(*operands: OnnxValue) -> list[OnnxValue]:
     """The operands of an operator that broadcasts, less each Expand to sizes that another operand has anyway."""
     kept = list(operands)
     for at, x in enumerate(operands):
@@ -61,12 +61,12 @@ def without_expansion(*operands: Value) -> list[Value]:
     return kept
 
 
-def as_operand(number: Value, like: Value) -> Value:
+def as_operand(number: OnnxValue, like: OnnxValue) -> OnnxValue:
     """ONNX Runtime broadcasts a scalar one element at a time where the last axis is 1, unless the ranks agree."""
     return number.reshape((1,) * like.ndim) if like.shape[-1:] == (1,) else number
 
 
-def as_repeated_pixels(x: Value, shape: Shape) -> Value | None:
+def as_repeated_pixels(x: OnnxValue, shape: Shape) -> OnnxValue | None:
     """`x` in a new `shape`, where it is images with each row or column copied along an axis of its own."""
     if not (x.node and x.node.type == "Expand" and (x.ndim, len(shape), x.dtype) == (5, 4, FLOAT32)):
         return None

@@ -8,7 +8,7 @@ import onnx
 from netfmt import limits
 from netfmt.errors import Refusals, UnsupportedError, UsageError, naming
 from netfmt.formats.onnx.exporting.assembly import Exported, assembled
-from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxWriter, Value, exports
+from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxValue, OnnxWriter, exports
 from netfmt.formats.options import Interface
 from netfmt.graph.dims import SymbolicError, depends_on_data
 from netfmt.graph.free_sizes import written_with_sizes_free
@@ -55,7 +55,7 @@ def _all_calls(program: Program) -> Iterator[Call]:
                 yield from _all_calls(body)
 
 
-def write_calls(op: OnnxWriter, program: Program, inputs: Sequence[Value]) -> list[Value]:
+def write_calls(op: OnnxWriter, program: Program, inputs: Sequence[OnnxValue]) -> list[OnnxValue]:
     """Write a whole program, or the body of a loop, on a value for each of its inputs. Returns its outputs."""
     program = lower(program, lambda call: _is_native(call, op.opset))
     outer = op.call, op.scope, op.operands
@@ -72,7 +72,7 @@ def write_calls(op: OnnxWriter, program: Program, inputs: Sequence[Value]) -> li
             results = _results(op, call)
         except UnsupportedError as error:
             refusals.add(call.type, call.name or call.type, error)
-            results = [Value(op, y.dtype) for y in call.outputs]
+            results = [OnnxValue(op, y.dtype) for y in call.outputs]
         for variable, value in zip(call.outputs, results):
             values[variable] = value
             _label(value, variable)
@@ -91,19 +91,19 @@ def _is_native(call: Call, opset: int) -> bool:
     return call.type not in NATIVE_IF or NATIVE_IF[call.type](call, opset)
 
 
-def _in_own_dtype(value: Value, variable: Variable) -> Value:
+def _in_own_dtype(value: OnnxValue, variable: Variable) -> OnnxValue:
     """Rules take the dtypes that the graph has, and give whichever is natural, such as bool for a comparison."""
     return value if value.dtype == variable.dtype else value.astype(variable.dtype, lossless=value.dtype.kind != "f")
 
 
-def _label(value: Value, variable: Variable) -> None:
+def _label(value: OnnxValue, variable: Variable) -> None:
     """The file may hold a value or the one that it was cast from, so both ask for the name."""
     for copy in filter(None, (value, value.exact)):
         copy.known_shape = variable.shape
         copy.name = copy.name or variable.name
 
 
-def _parameter(op: OnnxWriter, variable: Variable) -> Value:
+def _parameter(op: OnnxWriter, variable: Variable) -> OnnxValue:
     if variable not in op.parameters:
         tensor = stored_tensor(variable)
         assert tensor is not None
@@ -116,7 +116,7 @@ def _parameter(op: OnnxWriter, variable: Variable) -> Value:
     return op.parameters[variable]
 
 
-def _results(op: OnnxWriter, call: Call) -> Sequence[Value]:
+def _results(op: OnnxWriter, call: Call) -> Sequence[OnnxValue]:
     arguments = call.arguments
     if not _is_native(call, op.opset):
         if (reason := refusal(call)) or call.type not in exports:
@@ -130,4 +130,4 @@ def _results(op: OnnxWriter, call: Call) -> Sequence[Value]:
             raise UnsupportedError(str(error)) from None
         with naming(call.label):
             raise
-    return [results] if isinstance(results, Value) else results
+    return [results] if isinstance(results, OnnxValue) else results

@@ -26,7 +26,7 @@ exports = RuleBook(ignores="inplace")
 NATIVE_IF: dict[str, Callable[[Call, int], bool]] = {}
 
 
-class Value:
+class OnnxValue:
     """A tensor in the graph. Arithmetic, comparisons, `&`, `|` and `~` add nodes. `==` is identity.
 
     Attributes:
@@ -45,7 +45,7 @@ class Value:
         self.known_shape = shape
         self.name = name
         self.tensor: Tensor | None = None
-        self.exact: Value | None = None
+        self.exact: OnnxValue | None = None
         self.node: OnnxNode | None = None
 
     @property
@@ -63,13 +63,13 @@ class Value:
         """The value of a constant that has one element."""
         return None if self.tensor is None or self.tensor.size != 1 else array_of(self.tensor).item()
 
-    def astype(self, dtype: DTypeLike, lossless: bool = False) -> "Value":
+    def astype(self, dtype: DTypeLike, lossless: bool = False) -> "OnnxValue":
         return self.op.cast(self, dtype, lossless)
 
-    def reshape(self, shape: Shape) -> "Value":
+    def reshape(self, shape: Shape) -> "OnnxValue":
         return self.op.reshape(self, shape)
 
-    def transpose(self, axes: Sequence[int]) -> "Value":
+    def transpose(self, axes: Sequence[int]) -> "OnnxValue":
         if list(axes) == sorted(axes):
             return self
         result = self.op.Transpose(self, perm=tuple(axes))
@@ -77,64 +77,64 @@ class Value:
             result.known_shape = tuple(self.shape[axis] for axis in axes)
         return result
 
-    def _if_neutral(self, other: Any, neutral: int, commutes: bool = False) -> "Value | None":
+    def _if_neutral(self, other: Any, neutral: int, commutes: bool = False) -> "OnnxValue | None":
         """The operand that stays as it is. ONNX Runtime breaks a graph as it removes two such nodes in a row."""
-        if not isinstance(other, Value):
+        if not isinstance(other, OnnxValue):
             return self if isinstance(other, int | float) and other == neutral else None
         if other.number == neutral and other.ndim <= len(self.known_shape or ()):
             return self
         return other._if_neutral(self, neutral) if commutes else None
 
-    def __add__(self, other: Any) -> "Value":
+    def __add__(self, other: Any) -> "OnnxValue":
         return self._if_neutral(other, 0, commutes=True) or self.op.Add(self, other)
 
-    def __sub__(self, other: Any) -> "Value":
+    def __sub__(self, other: Any) -> "OnnxValue":
         return self._if_neutral(other, 0) or self.op.Sub(self, other)
 
-    def __mul__(self, other: Any) -> "Value":
+    def __mul__(self, other: Any) -> "OnnxValue":
         return self._if_neutral(other, 1, commutes=True) or self.op.Mul(self, other)
 
-    def __truediv__(self, other: Any) -> "Value":
+    def __truediv__(self, other: Any) -> "OnnxValue":
         return self._if_neutral(other, 1) or self.op.Div(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
 
-    def __rsub__(self, other: Any) -> "Value":
+    def __rsub__(self, other: Any) -> "OnnxValue":
         return self.op.Sub(other, self)
 
-    def __rtruediv__(self, other: Any) -> "Value":
+    def __rtruediv__(self, other: Any) -> "OnnxValue":
         return self.op.Div(other, self)
 
-    def __neg__(self) -> "Value":
+    def __neg__(self) -> "OnnxValue":
         return self.op.Neg(self)
 
-    def __abs__(self) -> "Value":
+    def __abs__(self) -> "OnnxValue":
         return self.op.Abs(self)
 
-    def __lt__(self, other: Any) -> "Value":
+    def __lt__(self, other: Any) -> "OnnxValue":
         return self.op.Less(self, other)
 
-    def __gt__(self, other: Any) -> "Value":
+    def __gt__(self, other: Any) -> "OnnxValue":
         return self.op.Greater(self, other)
 
-    def __le__(self, other: Any) -> "Value":
+    def __le__(self, other: Any) -> "OnnxValue":
         if self.op.opset >= 12:
             return self.op.LessOrEqual(self, other)
         return self.op.Or(self < other, self.op.Equal(self, other))
 
-    def __ge__(self, other: Any) -> "Value":
+    def __ge__(self, other: Any) -> "OnnxValue":
         if self.op.opset >= 12:
             return self.op.GreaterOrEqual(self, other)
         return self.op.Or(self > other, self.op.Equal(self, other))
 
-    def __and__(self, other: Any) -> "Value":
+    def __and__(self, other: Any) -> "OnnxValue":
         return self.op.And(self, other)
 
-    def __or__(self, other: Any) -> "Value":
+    def __or__(self, other: Any) -> "OnnxValue":
         return self.op.Or(self, other)
 
-    def __invert__(self) -> "Value":
+    def __invert__(self) -> "OnnxValue":
         return self.op.Not(self)
 
 
@@ -143,8 +143,8 @@ class OnnxNode:
     """One ONNX operator. `scope` is the name of the function that it is a part of."""
 
     type: str
-    inputs: Sequence[Value | None]
-    outputs: Sequence[Value]
+    inputs: Sequence[OnnxValue | None]
+    outputs: Sequence[OnnxValue]
     attributes: Mapping[str, Any]
     scope: str
 
@@ -153,9 +153,9 @@ class OnnxNode:
 class Subgraph:
     """The body of a Loop, or a branch of an If. Its nodes may read any value of the graphs around it."""
 
-    inputs: Sequence[Value]
+    inputs: Sequence[OnnxValue]
     nodes: Sequence[OnnxNode]
-    outputs: Sequence[Value]
+    outputs: Sequence[OnnxValue]
 
 
 # These only move values about, so they can move the `exact` ones behind them too.
@@ -180,46 +180,50 @@ class OnnxWriter:
     def __init__(self, opset: int) -> None:
         self.opset = opset
         self.nodes: list[OnnxNode] = []
-        self.parameters: dict[Variable, Value] = {}
+        self.parameters: dict[Variable, OnnxValue] = {}
         self.call = Call("", (), {}, "")
         self.scope = ""
-        self.operands: Sequence[Value | None] = ()
-        self._size_sources: list[tuple[Value, Shape]] = []
+        self.operands: Sequence[OnnxValue | None] = ()
+        self._size_sources: list[tuple[OnnxValue, Shape]] = []
         self._sizes = self._run_time_sizes()
         self._folder = ConstantFolder()
-        self._constants: dict[Hashable, Value] = {}
-        self._folds: dict[Hashable, Sequence[Value]] = {}
+        self._constants: dict[Hashable, OnnxValue] = {}
+        self._folds: dict[Hashable, Sequence[OnnxValue]] = {}
         # Casts and sizes, each written once. What a subgraph adds here is forgotten at its end.
-        self._shared: MutableMapping[Hashable, Value] = {}
+        self._shared: MutableMapping[Hashable, OnnxValue] = {}
 
     @property
     def result_shape(self) -> Shape:
         """That of the call's first output."""
         return self.call.outputs[0].shape
 
-    def __getattr__(self, op_type: str) -> Callable[..., Value]:
+    def __getattr__(self, op_type: str) -> Callable[..., OnnxValue]:
         if not op_type[0].isupper():
             raise AttributeError(op_type)
         return lambda *operands, **keywords: self.several(op_type, 1, *operands, **keywords)[0]
 
-    def several(self, op_type: str, count: int, *operands: Any, dtypes: Any = (), **keywords: Any) -> Sequence[Value]:
+    def several(
+        self, op_type: str, count: int, *operands: Any, dtypes: Any = (), **keywords: Any
+    ) -> Sequence[OnnxValue]:
         """The first `count` outputs of an operator. Give their `dtypes` for Loop and If."""
         signature = signature_of(op_type, self.opset)
         given, attributes = signature.arranged(operands, keywords)
-        types = {signature.input_type(at): x.dtype for at, x in enumerate(given) if isinstance(x, Value)}
+        types = {signature.input_type(at): x.dtype for at, x in enumerate(given) if isinstance(x, OnnxValue)}
         if signature.data in types and types[signature.data] not in signature.runnable:
             return self._in_carrier(signature, count, given, attributes, types)
         inputs = [self._operand(operand, signature, at, types) for at, operand in enumerate(given)]
         dtypes = dtypes or [_output_dtype(signature, at, types, attributes) for at in range(count)]
-        return self._add(OnnxNode(op_type, inputs, [Value(self, dtype) for dtype in dtypes], attributes, self.scope))
+        return self._add(
+            OnnxNode(op_type, inputs, [OnnxValue(self, dtype) for dtype in dtypes], attributes, self.scope)
+        )
 
-    def _operand(self, operand: Any, signature: Signature, position: int, types: dict[str, DType]) -> Value | None:
+    def _operand(self, operand: Any, signature: Signature, position: int, types: dict[str, DType]) -> OnnxValue | None:
         if operand is None:
             return None
         variable = signature.input_type(position)
         if signature.is_mixed:
-            return operand if isinstance(operand, Value) else self.constant(operand)
-        value = operand if isinstance(operand, Value) else self.constant(operand, types.get(variable))
+            return operand if isinstance(operand, OnnxValue) else self.constant(operand)
+        value = operand if isinstance(operand, OnnxValue) else self.constant(operand, types.get(variable))
         if types.setdefault(variable, value.dtype) != value.dtype:
             raise UnsupportedError(f"{signature.schema.name} cannot mix {types[variable]} and {value.dtype}")
         if value.dtype not in signature.allowed[variable]:
@@ -228,20 +232,20 @@ class OnnxWriter:
 
     def _in_carrier(
         self, signature: Signature, count: int, operands: list[Any], attributes: dict[str, Any], types: dict[str, DType]
-    ) -> Sequence[Value]:
+    ) -> Sequence[OnnxValue]:
         """Compute in another type, and cast back. uint64 keeps its order as int64 with the top bit flipped."""
         op_type, dtype = signature.schema.name, types[signature.data]
         carrier = signature.carrier(dtype)
         flip = np.iinfo(INT64).min if dtype == np.uint64 and op_type in ORDERING else 0
         is_lossless = op_type in SELECTING and is_exact_cast(dtype, carrier)
 
-        def flipped(x: Value) -> Value:
+        def flipped(x: OnnxValue) -> OnnxValue:
             return x + flip if flip else x
 
         def carried(x: Any, variable: str) -> Any:
-            if x is not None and not isinstance(x, Value) and variable == signature.data and dtype.kind != "f":
+            if x is not None and not isinstance(x, OnnxValue) and variable == signature.data and dtype.kind != "f":
                 x = self.constant(x, dtype)
-            is_data = isinstance(x, Value) and x.dtype == dtype and carrier in signature.allowed[variable]
+            is_data = isinstance(x, OnnxValue) and x.dtype == dtype and carrier in signature.allowed[variable]
             return flipped(x.astype(carrier)) if is_data else x
 
         inputs = [carried(x, signature.input_type(at)) for at, x in enumerate(operands)]
@@ -250,14 +254,14 @@ class OnnxWriter:
             for at, y in enumerate(self.several(op_type, count, *inputs, **attributes))
         ]
 
-    def _add(self, node: OnnxNode) -> Sequence[Value]:
+    def _add(self, node: OnnxNode) -> Sequence[OnnxValue]:
         is_constant = all(x is None or x.tensor is not None for x in node.inputs)
         outputs = (is_constant and self._folded(node)) or self._append(node)
         if node.type in _MOVES and node.inputs[0] and node.inputs[0].exact:
             self._move_exact(node, outputs)
         return outputs
 
-    def _folded(self, node: OnnxNode) -> Sequence[Value]:
+    def _folded(self, node: OnnxNode) -> Sequence[OnnxValue]:
         """An unrolled loop asks for the same work on the same weight at every step, so results are kept."""
         key = (node.type, *node.inputs, len(node.outputs), repr(node.attributes))
         if key not in self._folds:
@@ -268,7 +272,7 @@ class OnnxWriter:
             self._folds[key] = [self.stored(tensor, name) for tensor in results]
         return self._folds[key]
 
-    def _move_exact(self, node: OnnxNode, outputs: Sequence[Value]) -> None:
+    def _move_exact(self, node: OnnxNode, outputs: Sequence[OnnxValue]) -> None:
         """Write the node again for the values that its inputs were cast from. The copy that goes unused is dropped."""
         count = len(node.inputs) if node.type == "Concat" else 1
         sources = [x.exact for x in node.inputs[:count] if x and x.exact]
@@ -278,14 +282,14 @@ class OnnxWriter:
                 if (value.tensor is None) == (exact.tensor is None):
                     value.exact = exact
 
-    def input(self, dtype: DTypeLike, shape: Shape | None, name: str = "") -> Value:
+    def input(self, dtype: DTypeLike, shape: Shape | None, name: str = "") -> OnnxValue:
         """An input of the graph that is being written."""
-        value = Value(self, dtype, shape, name)
+        value = OnnxValue(self, dtype, shape, name)
         self.note_sizes(value, shape or ())
         return value
 
     def subgraph(
-        self, inputs: Iterable[tuple[DTypeLike, Shape | None]], build: Callable[..., Sequence[Value]]
+        self, inputs: Iterable[tuple[DTypeLike, Shape | None]], build: Callable[..., Sequence[OnnxValue]]
     ) -> Subgraph:
         """A graph to give as an attribute. `build` takes a value for each (dtype, shape), and returns the outputs."""
         outer = dict(vars(self))
@@ -298,30 +302,32 @@ class OnnxWriter:
         finally:
             vars(self).update(outer)
 
-    def copy(self, x: Value) -> Value:
+    def copy(self, x: OnnxValue) -> OnnxValue:
         """The result of an Identity node, even of a constant: a graph's output needs a node of its own."""
         (y,) = self.verbatim("Identity", [x], {}, [x.dtype])
         y.known_shape = x.known_shape
         return y
 
     def verbatim(
-        self, op_type: str, inputs: Sequence[Value | None], attributes: Mapping[str, Any], dtypes: Iterable[DType]
-    ) -> Sequence[Value]:
+        self, op_type: str, inputs: Sequence[OnnxValue | None], attributes: Mapping[str, Any], dtypes: Iterable[DType]
+    ) -> Sequence[OnnxValue]:
         """The outputs of exactly this node, with nothing folded or cast."""
-        return self._append(OnnxNode(op_type, inputs, [Value(self, dtype) for dtype in dtypes], attributes, self.scope))
+        return self._append(
+            OnnxNode(op_type, inputs, [OnnxValue(self, dtype) for dtype in dtypes], attributes, self.scope)
+        )
 
-    def _append(self, node: OnnxNode) -> Sequence[Value]:
+    def _append(self, node: OnnxNode) -> Sequence[OnnxValue]:
         self.nodes.append(node)
         for value in node.outputs:
             value.node = node
         return node.outputs
 
-    def stored(self, tensor: Tensor, name: str = "") -> Value:
-        value = Value(self, tensor.dtype, tensor.shape, name)
+    def stored(self, tensor: Tensor, name: str = "") -> OnnxValue:
+        value = OnnxValue(self, tensor.dtype, tensor.shape, name)
         value.tensor = tensor
         return value
 
-    def constant(self, data: Any, dtype: DTypeLike | None = None) -> Value:
+    def constant(self, data: Any, dtype: DTypeLike | None = None) -> OnnxValue:
         """By default floats are float32 and integers are int64. Free sizes, alone or in a list, are worked out."""
         if isinstance(data, Symbolic):
             return self.reshape(self._size_in_list(data), ()).astype(INT64 if dtype is None else dtype)
@@ -339,13 +345,13 @@ class OnnxWriter:
             self._constants[key] = self.stored(array)
         return self._constants[key]
 
-    def note_sizes(self, value: Value, shape: Shape) -> None:
+    def note_sizes(self, value: OnnxValue, shape: Shape) -> None:
         """Make a value the place to read those of its sizes that no earlier one tells."""
         self._size_sources.append((value, shape))
         self._sizes.note(value, shape)
 
-    def _run_time_sizes(self) -> RunTimeSizes[Value]:
-        def extreme(op_type: str) -> Callable[[Any, Any], Value]:
+    def _run_time_sizes(self) -> RunTimeSizes[OnnxValue]:
+        def extreme(op_type: str) -> Callable[[Any, Any], OnnxValue]:
             return lambda a, b: self.extreme(op_type, a, b)
 
         sizes = RunTimeSizes(self._axis_size, {"//": self.Div, "min": extreme("Min"), "max": extreme("Max")})
@@ -353,7 +359,7 @@ class OnnxWriter:
             sizes.note(value, shape)
         return sizes
 
-    def _size_in_list(self, dim: Symbolic) -> Value:
+    def _size_in_list(self, dim: Symbolic) -> OnnxValue:
         """A derived size comes from an operand that has it, or else by arithmetic on the inputs' sizes.
 
         To read it from any other value would give that one a second reader, which keeps a runtime from fusing it.
@@ -366,7 +372,7 @@ class OnnxWriter:
             self._shared[dim] = self._sizes.value_of(dim)
         return self._shared[dim]
 
-    def _axis_size(self, x: Value, axis: int) -> Value:
+    def _axis_size(self, x: OnnxValue, axis: int) -> OnnxValue:
         x = x.exact or x
         if (x, "Shape") not in self._shared:
             self._shared[x, "Shape"] = self.Shape(x)
@@ -374,20 +380,20 @@ class OnnxWriter:
             self._shared[x, "Shape", axis] = self.Gather(self._shared[x, "Shape"], [axis])
         return self._shared[x, "Shape", axis]
 
-    def size(self, x: Value, axis: int) -> Dim | Value:
+    def size(self, x: OnnxValue, axis: int) -> Dim | OnnxValue:
         """The size of an axis, as something that an operator takes for a number."""
         return self.Gather(self.Shape(x), axis) if depends_on_data(x.shape[axis]) else x.shape[axis]
 
-    def shape(self, x: Value) -> Shape | Value:
+    def shape(self, x: OnnxValue) -> Shape | OnnxValue:
         return x.shape if is_fixed(x.shape) else self.Shape(x.exact or x)
 
-    def extreme(self, op_type: str, a: Any, b: Any) -> Value:
+    def extreme(self, op_type: str, a: Any, b: Any) -> OnnxValue:
         """Max or Min of two operands. Before opset 12 those take no integers."""
-        if self.opset >= 12 or (a if isinstance(a, Value) else b).dtype.kind == "f":
+        if self.opset >= 12 or (a if isinstance(a, OnnxValue) else b).dtype.kind == "f":
             return self.several(op_type, 1, a, b)[0]
         return self.Where(self.Greater(a, b) if op_type == "Max" else self.Less(a, b), a, b)
 
-    def cast(self, x: Value, dtype: DTypeLike, lossless: bool = False) -> Value:
+    def cast(self, x: OnnxValue, dtype: DTypeLike, lossless: bool = False) -> OnnxValue:
         """`lossless` says that the values are known to fit. Only such a cast is skipped by the next one."""
         dtype, source = np.dtype(dtype), x.exact or x
         if x.dtype == dtype:
@@ -402,7 +408,7 @@ class OnnxWriter:
             result.known_shape = x.known_shape
         return result
 
-    def reshape(self, x: Value, shape: Shape) -> Value:
+    def reshape(self, x: OnnxValue, shape: Shape) -> OnnxValue:
         shape, source = tuple(shape), x.known_shape
         if shape == source:
             return x

@@ -7,8 +7,8 @@ import numpy as np
 from netfmt.errors import UnsupportedError
 from netfmt.formats.torch.members import Sizes
 from netfmt.formats.torch.patterns import gated_activation, guarded_softmax, rms_norm
-from netfmt.formats.torch.syntax import Source, call, shortest, unless
-from netfmt.formats.torch.writer import Value, Writer, dims, exports, only_if
+from netfmt.formats.torch.syntax import Snippet, call, shortest, unless
+from netfmt.formats.torch.writer import TorchValue, Writer, dims, exports, only_if
 from netfmt.graph.dims import size_of
 from netfmt.graph.dtypes import BOOL, INT64, DType
 from netfmt.graph.variable import Variable, producer
@@ -49,7 +49,7 @@ def _add_unary(function_type: str, template: str) -> None:
 
 def _add_rounding(function_type: str, function: str) -> None:
     @exports(function_type)
-    def rule(code: Writer, x: Value, *, differentiable: bool) -> Value:
+    def rule(code: Writer, x: TorchValue, *, differentiable: bool) -> TorchValue:
         plain = x.before("detach")
         if plain.before("cast").dtype.kind in "iu":
             return x
@@ -69,7 +69,7 @@ def _is_never_negative(x: Variable) -> bool:
 
 def _add_comparison(function_type: str, symbol: str) -> None:
     @exports(function_type)
-    def with_tensor(code: Writer, a: Value, b: Value) -> Value:
+    def with_tensor(code: Writer, a: TorchValue, b: TorchValue) -> TorchValue:
         if a.before("cast").dtype == b.before("cast").dtype:
             a, b = a.before("cast"), b.before("cast")
         # Positions stay whole numbers, which a module in half precision could not count far with.
@@ -78,7 +78,7 @@ def _add_comparison(function_type: str, symbol: str) -> None:
         return code.let(f"{left} {symbol} {right}", dtype=BOOL)
 
     @exports(f"{function_type}Scalar")
-    def with_number(code: Writer, x: Value, *, val: float) -> Value:
+    def with_number(code: Writer, x: TorchValue, *, val: float) -> TorchValue:
         exact = x.before("cast")
         if exact.dtype == BOOL and val == 0 and symbol in ("==", "!=", ">"):
             return code.let(f"~{exact}", dtype=BOOL) if symbol == "==" else exact
@@ -88,7 +88,7 @@ def _add_comparison(function_type: str, symbol: str) -> None:
 
 def _add_logic(function_type: str, symbol: str) -> None:
     @exports(function_type)
-    def rule(code: Writer, a: Value, b: Value) -> Value:
+    def rule(code: Writer, a: TorchValue, b: TorchValue) -> TorchValue:
         left, right = code.operands(code.truth(a), code.truth(b))
         return code.let(f"{left} {symbol} {right}", dtype=BOOL)
 
@@ -103,22 +103,22 @@ for _add, _table in (
         _add(*_entry)
 
 
-def _binary(code: Writer, template: str, a: Value, b: Value) -> str:
+def _binary(code: Writer, template: str, a: TorchValue, b: TorchValue) -> str:
     return template.format(*code.operands(a, b, numbers=[0, 1]))
 
 
 @exports("Add2", "BcAdd2")
-def add(code: Writer, a: Value, b: Value) -> str:
+def add(code: Writer, a: TorchValue, b: TorchValue) -> str:
     return _binary(code, "{} + {}", a, b)
 
 
 @exports("Sub2")
-def subtract(code: Writer, a: Value, b: Value) -> str:
+def subtract(code: Writer, a: TorchValue, b: TorchValue) -> str:
     return _binary(code, "{} - {}", a, b)
 
 
 @exports("Mul2")
-def multiply(code: Writer, a: Value, b: Value) -> str:
+def multiply(code: Writer, a: TorchValue, b: TorchValue) -> str:
     """A mask needs no cast to be a factor."""
     for x, pair in (a, code.call.present_inputs), (b, code.call.present_inputs[::-1]):
         if activation := gated_activation(*pair):
@@ -132,27 +132,27 @@ def multiply(code: Writer, a: Value, b: Value) -> str:
     return _binary(code, "{} * {}", a, b)
 
 
-def _rms_norm(code: Writer, x: Value, gamma: Value, eps: float) -> str:
+def _rms_norm(code: Writer, x: TorchValue, gamma: TorchValue, eps: float) -> str:
     gamma = code.reshape(gamma, x.shape[-1:])
     layer = code.layer("nn.RMSNorm", gamma.shape, {"eps": eps}, {"weight": gamma})
     return f"{layer}({x})" if layer else call("F.rms_norm", x, gamma.shape, gamma, eps=eps)
 
 
 @exports("Div2")
-def divide(code: Writer, a: Value, b: Value) -> str:
+def divide(code: Writer, a: TorchValue, b: TorchValue) -> str:
     if code.dtype.kind == "f":
         return _binary(code, "{} / {}", a, b)
     return call("torch.div", *code.operands(a, b, numbers=[1]), rounding_mode="trunc")
 
 
 @exports("Pow2")
-def power(code: Writer, a: Value, b: Value) -> str:
+def power(code: Writer, a: TorchValue, b: TorchValue) -> str:
     is_fraction = code.dtype.kind != "f" and (b.number or 0) < 0  # PyTorch takes such an exponent only as a tensor
     return "{} ** {}".format(*code.operands(a, b, numbers=[] if is_fraction else [0, 1]))
 
 
 @exports("Mod2")
-def modulo(code: Writer, a: Value, b: Value, *, fmod: bool) -> Value:
+def modulo(code: Writer, a: TorchValue, b: TorchValue, *, fmod: bool) -> TorchValue:
     """nnabla heeds `fmod` only for integers, which a parameter's stored array may hold."""
     if a.dtype.kind == "f" and a.before("cast").weight and a.before("cast").dtype.kind in "iu":
         a, b = code.index(a), code.index(b)
@@ -163,7 +163,7 @@ def modulo(code: Writer, a: Value, b: Value, *, fmod: bool) -> Value:
 
 
 @exports("BitShift", limit="`x` must hold unsigned integers, as in nnabla")
-def bit_shift(code: Writer, x: Value, shift: Value, *, direction: str) -> Value:
+def bit_shift(code: Writer, x: TorchValue, shift: TorchValue, *, direction: str) -> TorchValue:
     dtype = x.before("cast").dtype if code.dtype.kind == "f" else code.dtype
     if dtype.kind != "u":
         raise UnsupportedError("x must hold unsigned integers")
@@ -172,63 +172,63 @@ def bit_shift(code: Writer, x: Value, shift: Value, *, direction: str) -> Value:
 
 
 @exports("AddScalar")
-def add_scalar(code: Writer, x: Value, *, val: float) -> str:
+def add_scalar(code: Writer, x: TorchValue, *, val: float) -> str:
     return f"{x} + {code.scalar(val)}"
 
 
 @exports("MulScalar")
-def multiply_scalar(code: Writer, x: Value, *, val: float) -> str | Value:
+def multiply_scalar(code: Writer, x: TorchValue, *, val: float) -> str | TorchValue:
     if val == 1:
         return x
     return f"-{x}" if val == -1 else f"{x} * {code.scalar(val)}"
 
 
 @exports("PowScalar")
-def power_scalar(code: Writer, x: Value, *, val: float) -> str:
+def power_scalar(code: Writer, x: TorchValue, *, val: float) -> str:
     roots = {0.5: "sqrt", -0.5: "rsqrt"}
     return f"torch.{roots[val]}({x})" if val in roots else f"{x} ** {code.scalar(val)}"
 
 
 @exports("RSubScalar")
-def subtract_from(code: Writer, x: Value, *, val: float) -> str:
+def subtract_from(code: Writer, x: TorchValue, *, val: float) -> str:
     return f"{code.scalar(val)} - {x}"
 
 
 @exports("RDivScalar")
-def divide_into(code: Writer, x: Value, *, val: float) -> str:
+def divide_into(code: Writer, x: TorchValue, *, val: float) -> str:
     """`49 / x` would multiply by the reciprocal, which rounds twice."""
     return f"1 / {x}" if val == 1 else f"torch.div({code.scalar(val)}, {x})"
 
 
 @exports("RPowScalar")
-def raise_to(code: Writer, x: Value, *, val: float) -> str:
+def raise_to(code: Writer, x: TorchValue, *, val: float) -> str:
     return f"{code.scalar(val)} ** {x}"
 
 
 @exports("Maximum2")
-def maximum(code: Writer, a: Value, b: Value) -> str:
+def maximum(code: Writer, a: TorchValue, b: TorchValue) -> str:
     left, right = code.operands(a, b, numbers=[1])
-    return f"torch.maximum({left}, {right})" if isinstance(right, Value) else f"{left}.clamp(min={right})"
+    return f"torch.maximum({left}, {right})" if isinstance(right, TorchValue) else f"{left}.clamp(min={right})"
 
 
 @exports("Minimum2")
-def minimum(code: Writer, a: Value, b: Value) -> str:
+def minimum(code: Writer, a: TorchValue, b: TorchValue) -> str:
     left, right = code.operands(a, b, numbers=[1])
-    return f"torch.minimum({left}, {right})" if isinstance(right, Value) else f"{left}.clamp(max={right})"
+    return f"torch.minimum({left}, {right})" if isinstance(right, TorchValue) else f"{left}.clamp(max={right})"
 
 
 @exports("MaximumScalar")
-def at_least(code: Writer, x: Value, *, val: float) -> str:
+def at_least(code: Writer, x: TorchValue, *, val: float) -> str:
     return f"F.relu({x})" if val == 0 else f"{x}.clamp(min={code.scalar(val)})"
 
 
 @exports("MinimumScalar")
-def at_most(code: Writer, x: Value, *, val: float) -> str:
+def at_most(code: Writer, x: TorchValue, *, val: float) -> str:
     return f"{x}.clamp(max={code.scalar(val)})"
 
 
 @exports("Clip")
-def clip(code: Writer, x: Value, *, low: float, high: float) -> str | Value:
+def clip(code: Writer, x: TorchValue, *, low: float, high: float) -> str | TorchValue:
     if (low, high, x.dtype.kind) == (0, 6, "f"):
         return f"F.relu6({x})"
     if x.before("cast").dtype == INT64 and all(math.isinf(bound) or bound == int(bound) for bound in (low, high)):
@@ -241,29 +241,29 @@ def clip(code: Writer, x: Value, *, low: float, high: float) -> str | Value:
 
 
 @exports("ATan2")
-def atan2(code: Writer, y: Value, x: Value) -> str:
+def atan2(code: Writer, y: TorchValue, x: TorchValue) -> str:
     return call("torch.atan2", *code.operands(y, x))
 
 
 @exports("Sign")
-def sign(code: Writer, x: Value, *, alpha: float, differentiable: bool) -> str:
+def sign(code: Writer, x: TorchValue, *, alpha: float, differentiable: bool) -> str:
     if differentiable:
-        return call("straight_through", Source("sign"), x, code.scalar(alpha))
+        return call("straight_through", Snippet("sign"), x, code.scalar(alpha))
     return call("sign", x.before("detach"), code.scalar(alpha)) if alpha else f"torch.sign({x.before('detach')})"
 
 
 @exports("LogicalNot")
-def logical_not(code: Writer, x: Value) -> Value:
+def logical_not(code: Writer, x: TorchValue) -> TorchValue:
     return code.let(f"~{code.truth(x)}", dtype=BOOL)
 
 
 @exports("IsNaN", "IsInf")
-def is_special(code: Writer, x: Value) -> Value:
+def is_special(code: Writer, x: TorchValue) -> TorchValue:
     return code.let(f"torch.{code.call.type.lower()}({x})", dtype=BOOL)
 
 
 @exports("Where")
-def where(code: Writer, condition: Value, a: Value, b: Value) -> str:
+def where(code: Writer, condition: TorchValue, a: TorchValue, b: TorchValue) -> str:
     """nnabla lines the condition up with the leading axes."""
     if found := guarded_softmax(code.call.outputs[0]):
         return call("masked_softmax", code.value_of(found[0]), dim=_softmax_dim(a, found[1]))
@@ -272,96 +272,96 @@ def where(code: Writer, condition: Value, a: Value, b: Value) -> str:
 
 
 @exports("Cast")
-def cast(code: Writer, x: Value, *, dtype: DType, lossless: bool) -> Value:
+def cast(code: Writer, x: TorchValue, *, dtype: DType, lossless: bool) -> TorchValue:
     exact = x.before("cast")
     return code.cast(exact, dtype, lossless or np.can_cast(exact.dtype, dtype))
 
 
 @exports("Identity")
-def identity(code: Writer, x: Value) -> Value:
+def identity(code: Writer, x: TorchValue) -> TorchValue:
     return x
 
 
 @exports("Unlink")
-def unlink(code: Writer, x: Value, *, differentiable: bool) -> Value:
+def unlink(code: Writer, x: TorchValue, *, differentiable: bool) -> TorchValue:
     if not differentiable:
         return x
-    return Value(lambda: code.let(f"{x}.detach()", x.shape, x.dtype), x.shape, x.dtype, origin=("detach", x, None))
+    return TorchValue(lambda: code.let(f"{x}.detach()", x.shape, x.dtype), x.shape, x.dtype, origin=("detach", x, None))
 
 
 @exports("ClipGradByValue")
-def clip_gradient(code: Writer, x: Value, low: Value, high: Value) -> str:
+def clip_gradient(code: Writer, x: TorchValue, low: TorchValue, high: TorchValue) -> str:
     return call("clip_gradient", *code.operands(x, low, high))
 
 
 @exports("ClipGradByNorm")
-def rescale_gradient(code: Writer, x: Value, *, clip_norm: float, axes: Sizes) -> str:
+def rescale_gradient(code: Writer, x: TorchValue, *, clip_norm: float, axes: Sizes) -> str:
     return call("rescale_gradient", x, code.scalar(clip_norm), dim=dims(axes))
 
 
 @exports("TopKGrad")
-def top_k_gradient(code: Writer, x: Value, *, k: int, abs: bool, base_axis: int) -> str:
+def top_k_gradient(code: Writer, x: TorchValue, *, k: int, abs: bool, base_axis: int) -> str:
     return call("top_k_gradient", x, k, start_dim=base_axis, by_magnitude=abs)
 
 
 @exports("LeakyReLU")
-def leaky_relu(code: Writer, x: Value, *, alpha: float) -> str:
+def leaky_relu(code: Writer, x: TorchValue, *, alpha: float) -> str:
     return call("F.leaky_relu", x, code.scalar(alpha))
 
 
 @exports("ELU")
-def elu(code: Writer, x: Value, *, alpha: float) -> str:
+def elu(code: Writer, x: TorchValue, *, alpha: float) -> str:
     return call("F.elu", x, alpha=unless(shortest(alpha), 1))
 
 
 @exports("SELU")
 @only_if(lambda call: np.allclose((call.arguments["scale"], call.arguments["alpha"]), _SELU, rtol=1e-7, atol=0))
-def selu(code: Writer, x: Value, *, scale: float, alpha: float) -> str:
+def selu(code: Writer, x: TorchValue, *, scale: float, alpha: float) -> str:
     return f"F.selu({x})"
 
 
 @exports("SoftPlus")
-def softplus(code: Writer, x: Value, *, beta: float) -> str:
+def softplus(code: Writer, x: TorchValue, *, beta: float) -> str:
     return call("F.softplus", x, beta=unless(shortest(beta), 1))
 
 
-def _softmax_dim(x: Value, axis: int) -> int:
+def _softmax_dim(x: TorchValue, axis: int) -> int:
     return -1 if 1 < axis == x.ndim - 1 else axis
 
 
 @exports("Softmax")
-def softmax(code: Writer, x: Value, *, axis: int) -> str:
+def softmax(code: Writer, x: TorchValue, *, axis: int) -> str:
     return call("F.softmax", x, dim=_softmax_dim(x, axis))
 
 
 @exports("LogSoftmax")
-def log_softmax(code: Writer, x: Value, *, axis: int) -> str:
+def log_softmax(code: Writer, x: TorchValue, *, axis: int) -> str:
     return call("F.log_softmax", x, dim=_softmax_dim(x, axis))
 
 
 @exports("SquaredError")
-def squared_error(code: Writer, a: Value, b: Value) -> str:
+def squared_error(code: Writer, a: TorchValue, b: TorchValue) -> str:
     return _binary(code, "({} - {}) ** 2", a, b)
 
 
 @exports("SoftmaxCrossEntropy")
-def softmax_cross_entropy(code: Writer, x: Value, label: Value, *, axis: int) -> str:
+def softmax_cross_entropy(code: Writer, x: TorchValue, label: TorchValue, *, axis: int) -> str:
     return call("cross_entropy", x, code.index(label), dim=axis)
 
 
 @exports("CategoricalCrossEntropy")
-def categorical_cross_entropy(code: Writer, x: Value, label: Value, *, axis: int) -> str:
+def categorical_cross_entropy(code: Writer, x: TorchValue, label: TorchValue, *, axis: int) -> str:
     return call("negative_log_likelihood", x, code.index(label), dim=axis)
 
 
-def _along(code: Writer, x: Value, values: Value, axis: int) -> Value | Source:
+def _along(code: Writer, x: TorchValue, values: TorchValue, axis: int) -> TorchValue | Snippet:
     if values.number is not None:
         return code.scalar(values.number, values.dtype)
     return code.reshape(values, (size_of(values.shape), *[1] * (x.ndim - axis - 1))[: x.ndim])
 
 
 @exports("Quantize")
-def quantize(code: Writer, x: Value, scale: Value, zero_point: Value, *, axis: int) -> Value:
+def quantize(code: Writer, x: TorchValue, scale: TorchValue, zero_point: TorchValue, *, axis: int) -> TorchValue:
     arguments = x, _along(code, x, scale, axis), _along(code, x, zero_point, axis), zero_point.dtype
     y = code.let(call("quantize", *arguments))
     y.origin = "quantize", x, arguments
@@ -369,12 +369,12 @@ def quantize(code: Writer, x: Value, scale: Value, zero_point: Value, *, axis: i
 
 
 @exports("Dequantize")
-def dequantize(code: Writer, x: Value, scale: Value, zero_point: Value, *, axis: int) -> str:
+def dequantize(code: Writer, x: TorchValue, scale: TorchValue, zero_point: TorchValue, *, axis: int) -> str:
     """Right after its own quantization, as in training that is aware of it, the gradient passes straight through."""
     before = producer(code.call.present_inputs[0])
     is_pair = before and before.inputs[1:] == code.call.inputs[1:] and before.arguments == code.call.arguments
     if is_pair and x.origin and x.origin[0] == "quantize" and x.origin[1].dtype == code.dtype:
-        return call("straight_through", Source("fake_quantize"), *x.origin[2])
+        return call("straight_through", Snippet("fake_quantize"), *x.origin[2])
     centred = code.cast(x, scale.dtype)
     if zero_point.number != 0:
         centred = code.let(f"{centred} - {_along(code, x, code.cast(zero_point, scale.dtype), axis)}")

@@ -12,7 +12,7 @@ from netfmt.formats.torch.members import Sizes
 from netfmt.formats.torch.rules.arrays import padded
 from netfmt.formats.torch.rules.layers import margins, on_images
 from netfmt.formats.torch.syntax import call, per_axis, shortest, unless
-from netfmt.formats.torch.writer import Value, Writer, exports, only_if
+from netfmt.formats.torch.writer import TorchValue, Writer, exports, only_if
 from netfmt.graph.dims import Dim, Shape, always_at_least, is_fixed, size_of
 from netfmt.graph.dtypes import BOOL, INT64
 from netfmt.graph.operators import Window
@@ -22,7 +22,7 @@ _LINEAR_MODES = {1: "linear", 2: "bilinear", 3: "trilinear"}
 _PADDING_MODES = {"zero": None, "repeat": "border", "reflect": "reflection"}
 
 
-def _pooled(code: Writer, x: Value, reduction: str, windows: Sequence[Window], count_padding: bool) -> str:
+def _pooled(code: Writer, x: TorchValue, reduction: str, windows: Sequence[Window], count_padding: bool) -> str:
     """`x` is (batch, channels, *space). Where PyTorch's own padding does not give these windows, it is padded first."""
     sizes, rank = x.shape[2:], len(windows)
     windows = [window.at(size) for window, size in zip(windows, sizes)]
@@ -38,7 +38,7 @@ def _pooled(code: Writer, x: Value, reduction: str, windows: Sequence[Window], c
         options["padding"] = unless(per_axis(tuple(w.before for w in windows)), 0)
         options["ceil_mode"] = unless(ceil_modes[0], False)
 
-    def pool(images: Value, widths: list[tuple[Dim, Dim]], number: float, kind: str, **more: object) -> str:
+    def pool(images: TorchValue, widths: list[tuple[Dim, Dim]], number: float, kind: str, **more: object) -> str:
         images = images if ceil_modes else padded(code, images, widths, number)
         return call(f"F.{kind}_pool{rank}d", images, kernel, **options, **more)
 
@@ -85,7 +85,7 @@ def _is_plain_pool(call: Call) -> bool:
 
 @exports("Pool")
 @only_if(_is_plain_pool)
-def pool(code: Writer, x: Value, *, reduction: str, windows: Sequence[Window], count_padding: bool) -> str:
+def pool(code: Writer, x: TorchValue, *, reduction: str, windows: Sequence[Window], count_padding: bool) -> str:
     return _pooled(code, x, reduction, windows, count_padding)
 
 
@@ -106,14 +106,14 @@ def _nnabla_windows(
 @exports("MaxPooling", "AveragePooling", "SumPooling", limit="the padding must be narrower than the kernel")
 def pooling(
     code: Writer,
-    x: Value,
+    x: TorchValue,
     *,
     kernel: Sizes,
     stride: Sizes,
     pad: Sizes,
     ignore_border: bool,
     including_pad: bool = False,
-) -> Value:
+) -> TorchValue:
     windows = _nnabla_windows(x.shape, code.shape, kernel, stride, pad, ignore_border)
     reduction = code.call.type.removesuffix("Pooling").lower()
     return on_images(code, x, len(kernel), lambda images: _pooled(code, images, reduction, windows, including_pad))
@@ -121,11 +121,11 @@ def pooling(
 
 @exports("MaxPoolingBackward", limit="the padding must be narrower than the kernel")
 def max_pooling_backward(
-    code: Writer, dy: Value, x: Value, *, kernel: Sizes, stride: Sizes, pad: Sizes, ignore_border: bool
-) -> Value:
+    code: Writer, dy: TorchValue, x: TorchValue, *, kernel: Sizes, stride: Sizes, pad: Sizes, ignore_border: bool
+) -> TorchValue:
     windows = _nnabla_windows(x.shape, dy.shape, kernel, stride, pad, ignore_border)
 
-    def spread(images: Value) -> str:
+    def spread(images: TorchValue) -> str:
         sides = code.sizes([side for pair in reversed(margins(images, windows)) for side in pair])
         gradient = code.reshape(dy, (*images.shape[:2], *dy.shape[-len(kernel) :]))
         return call("max_pool_gradient", gradient, images, kernel, stride, sides)
@@ -134,20 +134,20 @@ def max_pooling_backward(
 
 
 @exports("GlobalAveragePooling")
-def global_average_pooling(code: Writer, x: Value) -> str:
+def global_average_pooling(code: Writer, x: TorchValue) -> str:
     images = x if x.ndim == 4 else code.reshape(x, (*x.shape[:2], size_of(x.shape[2:]), 1))
     return f"F.adaptive_avg_pool2d({images}, 1)"
 
 
 @exports("Unpooling")
-def unpooling(code: Writer, x: Value, *, kernel: Sizes) -> Value:
+def unpooling(code: Writer, x: TorchValue, *, kernel: Sizes) -> TorchValue:
     kernel = (1,) * (x.ndim - 2 - len(kernel)) + kernel if x.ndim <= 5 else kernel
     return on_images(code, x, len(kernel), lambda images: call("F.interpolate", images, scale_factor=per_axis(kernel)))
 
 
 def _interpolated(
-    code: Writer, x: Value, spatial: int, mode: str, corners: bool, scales: Sequence[float] = ()
-) -> Value:
+    code: Writer, x: TorchValue, spatial: int, mode: str, corners: bool, scales: Sequence[float] = ()
+) -> TorchValue:
     old, new = x.shape[-spatial:], code.shape[-spatial:]
     factors = tuple(after // before if before != 0 else 0 for before, after in zip(old, new))
     if not scales and is_fixed(factors) and all(a * factor == b for a, factor, b in zip(old, factors, new)):
@@ -170,7 +170,7 @@ def _interpolate_mode(call: Call) -> str:
 
 @exports("Interpolate", ignores="half_pixel half_pixel_for_nn")
 @only_if(lambda call: bool(_interpolate_mode(call)))
-def interpolate(code: Writer, x: Value, *, output_size: Shape, mode: str, align_corners: bool) -> Value:
+def interpolate(code: Writer, x: TorchValue, *, output_size: Shape, mode: str, align_corners: bool) -> TorchValue:
     return _interpolated(code, x, len(output_size), _interpolate_mode(code.call), align_corners and mode == "linear")
 
 
@@ -197,38 +197,44 @@ def _resize_mode(call: Call) -> str:
 
 @exports("Resize", ignores="shape mode nearest_mode cubic_coeff_a exclude_outside antialias roi extrapolation_value")
 @only_if(lambda call: bool(_resize_mode(call)))
-def resize(code: Writer, x: Value, *, scales: Sequence[float], coordinates: str) -> Value:
+def resize(code: Writer, x: TorchValue, *, scales: Sequence[float], coordinates: str) -> TorchValue:
     return _interpolated(code, x, x.ndim - 2, _resize_mode(code.call), coordinates == "align_corners", scales[2:])
 
 
 @exports("AffineGrid")
 @only_if(lambda call: 1 not in call.arguments["size"])
-def affine_grid(code: Writer, theta: Value, *, size: Shape, align_corners: bool) -> str:
+def affine_grid(code: Writer, theta: TorchValue, *, size: Shape, align_corners: bool) -> str:
     return call("F.affine_grid", theta, code.sizes((theta.shape[0], 1, *size)), align_corners=align_corners)
 
 
 @exports("WarpByGrid", ignores="mode")
 @only_if(lambda call: call.arguments["mode"] == "linear")  # PyTorch's nearest rounds halves to even, and nnabla's up
-def warp_by_grid(code: Writer, x: Value, grid: Value, *, padding_mode: str, align_corners: bool) -> str:
+def warp_by_grid(code: Writer, x: TorchValue, grid: TorchValue, *, padding_mode: str, align_corners: bool) -> str:
     return call("F.grid_sample", x, grid, padding_mode=_PADDING_MODES[padding_mode], align_corners=align_corners)
 
 
 @exports("RoiAlign")
 def roi_align(
-    code: Writer, x: Value, regions: Value, *, output_size: Sizes, spatial_scale: Sequence[float], sampling_ratio: int
+    code: Writer,
+    x: TorchValue,
+    regions: TorchValue,
+    *,
+    output_size: Sizes,
+    spatial_scale: Sequence[float],
+    sampling_ratio: int,
 ) -> str:
     return call("roi_align", x, regions, output_size, tuple(map(shortest, spatial_scale)), max(sampling_ratio, 0))
 
 
 @exports("RoiPool")
-def roi_pool(code: Writer, x: Value, regions: Value, *, size: Sizes, scale: float) -> str:
+def roi_pool(code: Writer, x: TorchValue, regions: TorchValue, *, size: Sizes, scale: float) -> str:
     return call("roi_pool", x, regions, tuple(size), shortest(scale))
 
 
 @exports("Survivors")
 def survivors(
-    code: Writer, boxes: Value, alive: Value, classes: Value | None, *, iou_threshold: float, most: Dim
-) -> Value:
+    code: Writer, boxes: TorchValue, alive: TorchValue, classes: TorchValue | None, *, iou_threshold: float, most: Dim
+) -> TorchValue:
     operands = boxes, code.truth(alive), classes and classes.before("cast")
     return code.let(
         call("surviving_boxes", *operands, shortest(iou_threshold), code.size(most)), dtype=BOOL, name="kept"
@@ -238,14 +244,14 @@ def survivors(
 @exports("Suppress")
 def suppress(
     code: Writer,
-    boxes: Value,
-    scores: Value,
+    boxes: TorchValue,
+    scores: TorchValue,
     *,
     most: Dim,
     iou_threshold: float,
     score_threshold: float | None,
     centred: bool,
-) -> Value:
+) -> TorchValue:
     lowest = -math.inf if score_threshold is None else shortest(score_threshold)
     return _selected(
         code, boxes, scores, f"{scores} > {code.scalar(lowest, scores.dtype)}", iou_threshold, most, centred
@@ -255,20 +261,22 @@ def suppress(
 @exports("ONNXNonMaxSuppression", limit="equal scores may change places")
 def onnx_non_max_suppression(
     code: Writer,
-    boxes: Value,
-    scores: Value,
+    boxes: TorchValue,
+    scores: TorchValue,
     *,
     center_point_box: int,
     max_output_boxes_per_class: int,
     iou_threshold: float,
     score_threshold: float,
-) -> Value:
+) -> TorchValue:
     """nnabla keeps a score that equals the threshold, and ONNX does not."""
     alive = f"{scores} >= {code.scalar(score_threshold)}"
     return _selected(code, boxes, scores, alive, iou_threshold, max_output_boxes_per_class, bool(center_point_box))
 
 
-def _selected(code: Writer, boxes: Value, scores: Value, alive: str, iou: float, most: Dim, centred: bool) -> Value:
+def _selected(
+    code: Writer, boxes: TorchValue, scores: TorchValue, alive: str, iou: float, most: Dim, centred: bool
+) -> TorchValue:
     corners = code.let(f"{'corners_of_centred' if centred else 'ordered_corners'}({boxes})", boxes.shape, boxes.dtype)
     mask = code.let(alive, scores.shape, BOOL)
     return code.let(
@@ -277,5 +285,5 @@ def _selected(code: Writer, boxes: Value, scores: Value, alive: str, iou: float,
 
 
 @exports("NmsDetection2d")
-def nms_detection2d(code: Writer, x: Value, *, thresh: float, nms: float, nms_per_class: bool) -> str:
+def nms_detection2d(code: Writer, x: TorchValue, *, thresh: float, nms: float, nms_per_class: bool) -> str:
     return call("suppress_detections", x, shortest(thresh), shortest(nms), per_class=nms_per_class)

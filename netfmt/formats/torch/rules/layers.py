@@ -6,17 +6,17 @@ from netfmt.errors import UnsupportedError
 from netfmt.formats.torch.members import Sizes
 from netfmt.formats.torch.recurrent_weights import RecurrentWeights
 from netfmt.formats.torch.rules.arrays import padded
-from netfmt.formats.torch.syntax import Source, call, literal, per_axis, shortest, unless
-from netfmt.formats.torch.writer import Value, Writer, exports
+from netfmt.formats.torch.syntax import Snippet, call, literal, per_axis, shortest, unless
+from netfmt.formats.torch.writer import TorchValue, Writer, exports
 from netfmt.graph.dims import Dim, Shape, is_fixed, require_fixed, size_of
 from netfmt.graph.operators import Window
 
 
-def flat(code: Writer, x: Value | None) -> Value | None:
+def flat(code: Writer, x: TorchValue | None) -> TorchValue | None:
     return x and code.reshape(x, (size_of(x.shape),))
 
 
-def on_images(code: Writer, x: Value, spatial: int, apply: Callable[[Value], str | Value]) -> Value:
+def on_images(code: Writer, x: TorchValue, spatial: int, apply: Callable[[TorchValue], str | TorchValue]) -> TorchValue:
     """PyTorch wants exactly a batch axis and a channel axis before the last `spatial` ones. nnabla takes any number."""
 
     def as_images(shape: Shape) -> Shape:
@@ -26,11 +26,11 @@ def on_images(code: Writer, x: Value, spatial: int, apply: Callable[[Value], str
     if spatial > 3:
         raise UnsupportedError("PyTorch has it for 1 to 3 spatial axes")
     y = apply(code.reshape(x, as_images(x.shape)))
-    return code.reshape(y if isinstance(y, Value) else code.let(y, as_images(code.shape)), code.shape)
+    return code.reshape(y if isinstance(y, TorchValue) else code.let(y, as_images(code.shape)), code.shape)
 
 
 @exports("Affine")
-def affine(code: Writer, x: Value, weight: Value, bias: Value | None, *, base_axis: int) -> Value:
+def affine(code: Writer, x: TorchValue, weight: TorchValue, bias: TorchValue | None, *, base_axis: int) -> TorchValue:
     inputs, outputs = weight.shape[0], size_of(weight.shape[1:])
     rows = code.reshape(x, (*x.shape[:base_axis], size_of(x.shape[base_axis:])))
     matrix, bias = code.reshape(weight, (inputs, outputs)), flat(code, bias)
@@ -44,7 +44,9 @@ def affine(code: Writer, x: Value, weight: Value, bias: Value | None, *, base_ax
 
 
 @exports("BatchMatmul")
-def batch_matmul(code: Writer, a: Value, b: Value, *, transpose_a: bool, transpose_b: bool) -> str | Value:
+def batch_matmul(
+    code: Writer, a: TorchValue, b: TorchValue, *, transpose_a: bool, transpose_b: bool
+) -> str | TorchValue:
     """With one weight matrix for all of the batch, it is a linear layer."""
     a, b = (code.move_axis(x, -1, -2) if swaps else x for x, swaps in ((a, transpose_a), (b, transpose_b)))
     if b.weight and b.weight.source.need_grad and size_of(b.shape[:-2]) == 1:
@@ -53,7 +55,13 @@ def batch_matmul(code: Writer, a: Value, b: Value, *, transpose_a: bool, transpo
 
 
 def _convolved(
-    code: Writer, x: Value, weight: Value, bias: Value | None, group: int, transposed: bool, **geometry: Sizes
+    code: Writer,
+    x: TorchValue,
+    weight: TorchValue,
+    bias: TorchValue | None,
+    group: int,
+    transposed: bool,
+    **geometry: Sizes,
 ) -> str:
     defaults = {"stride": 1, "padding": 0, "output_padding": 0, "dilation": 1}
     keywords = {name: unless(per_axis(geometry[name]), value) for name, value in defaults.items() if name in geometry}
@@ -71,8 +79,16 @@ def _convolved(
 
 @exports("Convolution", ignores="base_axis")
 def convolution(
-    code: Writer, x: Value, weight: Value, bias: Value | None, *, pad: Sizes, stride: Sizes, dilation: Sizes, group: int
-) -> Value:
+    code: Writer,
+    x: TorchValue,
+    weight: TorchValue,
+    bias: TorchValue | None,
+    *,
+    pad: Sizes,
+    stride: Sizes,
+    dilation: Sizes,
+    group: int,
+) -> TorchValue:
     """nnabla lets a lone window hang over the end of the padded input."""
     sizes = zip(x.shape[-len(pad) :], weight.shape[2:], dilation, pad)
     missing = [(kernel - 1) * step + 1 - size - 2 * side for size, kernel, step, side in sizes]
@@ -83,8 +99,8 @@ def convolution(
 
 @exports("PaddedConvolution")
 def padded_convolution(
-    code: Writer, x: Value, weight: Value, bias: Value | None, *, windows: Sequence[Window], group: int
-) -> Value:
+    code: Writer, x: TorchValue, weight: TorchValue, bias: TorchValue | None, *, windows: Sequence[Window], group: int
+) -> TorchValue:
     x = padded(code, x, margins(x, windows))
     geometry = {"stride": tuple(w.stride for w in windows), "dilation": tuple(w.dilation for w in windows)}
     return on_images(
@@ -92,7 +108,7 @@ def padded_convolution(
     )
 
 
-def margins(x: Value, windows: Sequence[Window]) -> list[tuple[Dim, Dim]]:
+def margins(x: TorchValue, windows: Sequence[Window]) -> list[tuple[Dim, Dim]]:
     sides = (window.padding(size) for window, size in zip(windows, x.shape[2:]))
     return [(before, after + window.overhang) for window, (before, after) in zip(windows, sides)]
 
@@ -100,22 +116,22 @@ def margins(x: Value, windows: Sequence[Window]) -> list[tuple[Dim, Dim]]:
 @exports("Deconvolution", ignores="base_axis")
 def deconvolution(
     code: Writer,
-    x: Value,
-    weight: Value,
-    bias: Value | None,
+    x: TorchValue,
+    weight: TorchValue,
+    bias: TorchValue | None,
     *,
     pad: Sizes,
     stride: Sizes,
     dilation: Sizes,
     group: int,
     output_padding: Sizes,
-) -> Value:
+) -> TorchValue:
     geometry = {"stride": stride, "padding": pad, "output_padding": output_padding, "dilation": dilation}
     return on_images(code, x, len(pad), lambda images: _convolved(code, images, weight, bias, group, True, **geometry))
 
 
 @exports("PReLU")
-def prelu(code: Writer, x: Value, slope: Value, *, base_axis: int) -> Value:
+def prelu(code: Writer, x: TorchValue, slope: TorchValue, *, base_axis: int) -> TorchValue:
     slope = code.reshape(slope, (size_of(slope.shape),))
     axis = 1 if slope.shape == (1,) else base_axis
     if x.ndim == 1 and axis == 0:
@@ -129,14 +145,14 @@ def prelu(code: Writer, x: Value, slope: Value, *, base_axis: int) -> Value:
 @exports("RNN", "GRU", "LSTM", ignores="training")
 def recurrent(
     code: Writer,
-    x: Value,
-    *others: Value | None,
+    x: TorchValue,
+    *others: TorchValue | None,
     num_layers: int,
     bidirectional: bool,
     dropout: float,
     nonlinearity: str = "tanh",
     stored: RecurrentWeights | None,
-) -> list[Value]:
+) -> list[TorchValue]:
     """nnabla's states have an axis for the layer and one for the direction, where PyTorch has one for both."""
     kind, count = code.call.type, len(code.call.outputs) - 1
     layers, directions, batch, hidden = code.call.outputs[1].shape
@@ -166,9 +182,9 @@ def recurrent(
     else:
         weights = code.let(call("recurrent_weights", *others[count:], hidden), name="weights")
         function = f"torch.rnn_{nonlinearity}" if kind == "RNN" else f"torch.{kind.lower()}"
-        settings = others[-1] is not None, num_layers, dropout, Source("self.training"), bidirectional, False
+        settings = others[-1] is not None, num_layers, dropout, Snippet("self.training"), bidirectional, False
         text, pattern = (
-            call(function, x, Source(literal(tuple(states) if count == 2 else states[0])), weights, *settings),
+            call(function, x, Snippet(literal(tuple(states) if count == 2 else states[0])), weights, *settings),
             "",
         )
     y, *last = code.unpack(text, [code.dtype] * (1 + count), pattern)

@@ -2,28 +2,28 @@
 
 import numpy as np
 
-from netfmt.formats.torch.members import Sizes, Stored
+from netfmt.formats.torch.members import Sizes, StateEntry
 from netfmt.formats.torch.rules.layers import flat
-from netfmt.formats.torch.syntax import Source, call, shortest, unless
-from netfmt.formats.torch.training import Statistics, TrainingSetUp
-from netfmt.formats.torch.writer import Value, Writer, exports, only_if
+from netfmt.formats.torch.syntax import Snippet, call, shortest, unless
+from netfmt.formats.torch.training import NormalizedBy, TrainingSetUp
+from netfmt.formats.torch.writer import TorchValue, Writer, exports, only_if
 from netfmt.graph.dims import Shape, is_fixed, require_fixed, size_of
 from netfmt.graph.dtypes import FLOAT32, INT64
 from netfmt.graph.variable import Call
 
 _ABSENT = "no_scale no_bias"  # an input that these switch off is None
 _USUAL_EPS = 1e-5
-_WRAPPERS = {Statistics.STORED: "frozen_batch_norm", Statistics.BATCH: "batch_statistics_norm"}
+_WRAPPERS = {NormalizedBy.STORED: "frozen_batch_norm", NormalizedBy.BATCH: "batch_statistics_norm"}
 
 
 def _scale_and_shift(
-    code: Writer, gamma: Value | None, beta: Value | None, shape: Shape
-) -> dict[str, Value | Stored | None]:
+    code: Writer, gamma: TorchValue | None, beta: TorchValue | None, shape: Shape
+) -> dict[str, TorchValue | StateEntry | None]:
     """An nn layer has both or neither, so a frozen neutral one stands for the one that is absent."""
     if not (present := gamma or beta):
         return {}
     return {
-        slot: code.reshape(x, shape) if x else Stored.filled(require_fixed(shape), present.dtype, neutral)
+        slot: code.reshape(x, shape) if x else StateEntry.filled(require_fixed(shape), present.dtype, neutral)
         for slot, x, neutral in (("weight", gamma, 1), ("bias", beta, 0))
     }
 
@@ -36,14 +36,14 @@ def _channels_are_fixed(call: Call) -> bool:
 @only_if(_channels_are_fixed)
 def batch_normalization(
     code: Writer,
-    x: Value,
-    *weights: Value,
+    x: TorchValue,
+    *weights: TorchValue,
     axes: Sizes,
     decay_rate: float,
     eps: float,
     batch_stat: bool,
     set_up: TrainingSetUp,
-) -> Value:
+) -> TorchValue:
     """A float16 network keeps these weights in float32, and PyTorch can compute with them as they are."""
     channels = x.shape[axes[0]]
     if x.before("cast").dtype == np.float16 and x.dtype == FLOAT32:
@@ -63,16 +63,16 @@ def batch_normalization(
         [channels],
         options | {"affine": None if gamma or beta else False},
         _scale_and_shift(code, gamma, beta, (channels,)),
-        {"running_mean": mean, "running_var": variance, "num_batches_tracked": Stored.filled((), INT64, 0)},
+        {"running_mean": mean, "running_var": variance, "num_batches_tracked": StateEntry.filled((), INT64, 0)},
     )
     if layer:
-        text = call(_WRAPPERS[statistics], Source(layer), images) if statistics in _WRAPPERS else f"{layer}({images})"
-    elif statistics == Statistics.BATCH:
+        text = call(_WRAPPERS[statistics], Snippet(layer), images) if statistics in _WRAPPERS else f"{layer}({images})"
+    elif statistics == NormalizedBy.BATCH:
         text = call("F.batch_norm", images, None, None, gamma, beta, training=True, eps=options["eps"])
     else:
-        stored = [Source(f"{weight}.detach()") for weight in (mean, variance)]
-        is_updated = statistics == Statistics.BY_MODE and all(w and w.weight for w in (mean, variance))
-        mode = {"training": Source("self.training"), **options} if is_updated else {"eps": options["eps"]}
+        stored = [Snippet(f"{weight}.detach()") for weight in (mean, variance)]
+        is_updated = statistics == NormalizedBy.BY_MODE and all(w and w.weight for w in (mean, variance))
+        mode = {"training": Snippet("self.training"), **options} if is_updated else {"eps": options["eps"]}
         text = call("F.batch_norm", images, *stored, gamma, beta, **mode)
     y = code.reshape(code.let(text, images.shape, x.dtype), moved.shape)
     return code.reshape(y, x.shape) if x.ndim == 1 else code.move_axis(y, 1, axes[0])
@@ -89,8 +89,8 @@ def _spans_fixed_axes(call: Call) -> bool:
 @exports("LayerNormalization", ignores=_ABSENT)
 @only_if(_spans_fixed_axes)
 def layer_normalization(
-    code: Writer, x: Value, beta: Value | None, gamma: Value | None, *, batch_axis: Sizes, eps: float
-) -> Value:
+    code: Writer, x: TorchValue, beta: TorchValue | None, gamma: TorchValue | None, *, batch_axis: Sizes, eps: float
+) -> TorchValue:
     order = [*batch_axis, *_normalized_axes(code.call)]
     moved = code.permute(x, order)
     shape, epsilon = moved.shape[len(batch_axis) :], unless(shortest(eps), _USUAL_EPS)
@@ -113,7 +113,9 @@ def _is_per_channel(call: Call) -> bool:
 
 @exports("InstanceNormalization", ignores=f"channel_axis batch_axis {_ABSENT}")
 @only_if(lambda call: _is_per_channel(call) and call.outputs[0].ndim <= 5 and size_of(call.outputs[0].shape[2:]) != 1)
-def instance_normalization(code: Writer, x: Value, beta: Value | None, gamma: Value | None, *, eps: float) -> str:
+def instance_normalization(
+    code: Writer, x: TorchValue, beta: TorchValue | None, gamma: TorchValue | None, *, eps: float
+) -> str:
     parameters, epsilon = _scale_and_shift(code, gamma, beta, x.shape[1:2]), unless(shortest(eps), _USUAL_EPS)
     options = {"eps": epsilon, "affine": True}
     if parameters and (layer := code.layer(f"nn.InstanceNorm{x.ndim - 2}d", x.shape[1:2], options, parameters)):
@@ -124,7 +126,7 @@ def instance_normalization(code: Writer, x: Value, beta: Value | None, gamma: Va
 @exports("GroupNormalization", ignores=f"channel_axis batch_axis {_ABSENT}")
 @only_if(lambda call: _is_per_channel(call) and size_of(call.outputs[0].shape[1:]) != call.arguments["num_groups"])
 def group_normalization(
-    code: Writer, x: Value, beta: Value | None, gamma: Value | None, *, num_groups: int, eps: float
+    code: Writer, x: TorchValue, beta: TorchValue | None, gamma: TorchValue | None, *, num_groups: int, eps: float
 ) -> str:
     parameters, epsilon = _scale_and_shift(code, gamma, beta, x.shape[1:2]), unless(shortest(eps), _USUAL_EPS)
     if parameters and (layer := code.layer("nn.GroupNorm", (num_groups, x.shape[1]), {"eps": epsilon}, parameters)):
@@ -134,16 +136,16 @@ def group_normalization(
 
 @exports("SpectralNorm", ignores="test")
 @only_if(lambda call: not call.arguments["output_u"])
-def spectral_norm(code: Writer, w: Value, u: Value, *, dim: int, itr: int, eps: float, output_u: bool) -> str:
-    update = Source("self.training") if u.weight else False
+def spectral_norm(code: Writer, w: TorchValue, u: TorchValue, *, dim: int, itr: int, eps: float, output_u: bool) -> str:
+    update = Snippet("self.training") if u.weight else False
     return call("spectral_norm", w, u, dim=dim, iterations=itr, eps=shortest(eps), update=update)
 
 
 @exports("MeanSubtraction")
 def mean_subtraction(
-    code: Writer, x: Value, mean: Value, t: Value, *, base_axis: int, update_running_mean: bool
+    code: Writer, x: TorchValue, mean: TorchValue, t: TorchValue, *, base_axis: int, update_running_mean: bool
 ) -> str:
     if not update_running_mean:
         return f"{x} - {mean}.detach()"
-    update = Source("self.training") if mean.weight and t.before("cast").weight else False
+    update = Snippet("self.training") if mean.weight and t.before("cast").weight else False
     return call("subtract_running_mean", x, mean, t.before("cast"), update=update)

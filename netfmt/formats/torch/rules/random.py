@@ -1,25 +1,25 @@
 """Dropout, augmentation and random numbers. They have the source's distributions, and come from PyTorch's generator."""
 
 from netfmt.formats.torch.members import Sizes
-from netfmt.formats.torch.syntax import Source, call, shortest
-from netfmt.formats.torch.writer import Value, Writer, exports
+from netfmt.formats.torch.syntax import Snippet, call, shortest
+from netfmt.formats.torch.writer import TorchValue, Writer, exports
 from netfmt.graph.dims import Shape, size_of
 
-_MODE = Source("self.training")
+_MODE = Snippet("self.training")
 
 
 @exports("Dropout")
-def dropout(code: Writer, x: Value, *, p: float) -> str:
+def dropout(code: Writer, x: TorchValue, *, p: float) -> str:
     return f"{code.layer('nn.Dropout', [shortest(p)], {}, {})}({x})"
 
 
 @exports("RandomFlip")
-def random_flip(code: Writer, x: Value, *, axes: Sizes, base_axis: int) -> str:
+def random_flip(code: Writer, x: TorchValue, *, axes: Sizes, base_axis: int) -> str:
     return call("random_flip", x, axes, batch_dims=base_axis, training=_MODE)
 
 
 @exports("RandomCrop")
-def random_crop(code: Writer, x: Value, *, shape: Shape, base_axis: int) -> str:
+def random_crop(code: Writer, x: TorchValue, *, shape: Shape, base_axis: int) -> str:
     return call("random_crop", x, code.sizes(code.shape[base_axis:]), training=_MODE)
 
 
@@ -63,17 +63,17 @@ def gamma(code: Writer, *, k: float, theta: float) -> str:
 
 
 @exports("GammaDraws")
-def gamma_draws(code: Writer, shapes: Value) -> str:
+def gamma_draws(code: Writer, shapes: TorchValue) -> str:
     return f"torch.distributions.Gamma({shapes}, 1, validate_args=False).sample()"
 
 
 @exports("PoissonDraws")
-def poisson_draws(code: Writer, rates: Value) -> str:
+def poisson_draws(code: Writer, rates: TorchValue) -> str:
     return f"torch.poisson({rates})"
 
 
 @exports("RandomChoice")
-def random_choice(code: Writer, x: Value, weights: Value, *, shape: Shape, replace: bool) -> Value:
+def random_choice(code: Writer, x: TorchValue, weights: TorchValue, *, shape: Shape, replace: bool) -> TorchValue:
     rows, count = (size_of(x.shape[:-1]), x.shape[-1]), size_of(shape)
     picks = call("torch.multinomial", code.reshape(weights, rows), code.size(count), replacement=replace)
     return code.reshape(code.let(f"{code.reshape(x, rows)}.gather(1, {picks})", (rows[0], count)), code.shape)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from netfmt.errors import warn
-from netfmt.formats.mxnet.exporting.writer import KERNEL_RANK, LAYOUT_RANK, Sizes, SymbolWriter, Value, exports
+from netfmt.formats.mxnet.exporting.writer import KERNEL_RANK, LAYOUT_RANK, MxnetValue, Sizes, SymbolWriter, exports
 from netfmt.graph.build.constants import check_table_size
 from netfmt.graph.dims import OPEN, Dim, Shape, is_fixed, require_fixed, size_of
 
@@ -13,44 +13,44 @@ _RANDOM = "random numbers come from MXNet's generator, so they differ from nnabl
 
 
 @exports("Reshape")
-def reshape(op: SymbolWriter, x: Value, *, shape: Shape) -> Value:
+def reshape(op: SymbolWriter, x: MxnetValue, *, shape: Shape) -> MxnetValue:
     return x.reshape(shape)
 
 
 @exports("Transpose")
-def transpose(op: SymbolWriter, x: Value, *, axes: Sizes) -> Value:
+def transpose(op: SymbolWriter, x: MxnetValue, *, axes: Sizes) -> MxnetValue:
     return x.transpose(axes)
 
 
 @exports("Broadcast")
-def broadcast(op: SymbolWriter, x: Value, *, shape: Shape) -> Value:
+def broadcast(op: SymbolWriter, x: MxnetValue, *, shape: Shape) -> MxnetValue:
     return x.reshape((1,) * (len(shape) - x.ndim) + x.shape).expand(shape)
 
 
 @exports("Constant")
-def constant(op: SymbolWriter, *, val: float, shape: Shape) -> Value:
+def constant(op: SymbolWriter, *, val: float, shape: Shape) -> MxnetValue:
     return op.full(shape, val)
 
 
 @exports("Range", ignores="dtype")
-def count_up(op: SymbolWriter, *, count: Dim) -> Value:
+def count_up(op: SymbolWriter, *, count: Dim) -> MxnetValue:
     return op("_contrib_arange_like", op.full((count,), 0), axis=0)
 
 
 @exports("Rand", ignores="seed", limit="draws other numbers")
-def rand(op: SymbolWriter, *, low: float, high: float, shape: Shape) -> Value:
+def rand(op: SymbolWriter, *, low: float, high: float, shape: Shape) -> MxnetValue:
     warn(_RANDOM)
     return op("_random_uniform_like", op.full(shape, 0), low=low, high=high)
 
 
 @exports("Randn", ignores="seed", limit="draws other numbers")
-def randn(op: SymbolWriter, *, mu: float, sigma: float, shape: Shape) -> Value:
+def randn(op: SymbolWriter, *, mu: float, sigma: float, shape: Shape) -> MxnetValue:
     warn(_RANDOM)
     return op("_random_normal_like", op.full(shape, 0), loc=0.0, scale=1.0) * sigma + mu
 
 
 @exports("Concatenate")
-def concatenate(op: SymbolWriter, *parts: Value, axis: int) -> Value:
+def concatenate(op: SymbolWriter, *parts: MxnetValue, axis: int) -> MxnetValue:
     shape = parts[0].resized(axis, sum(part.shape[axis] for part in parts))
     if len(shape) > LAYOUT_RANK:
         rows = (part.reshape((size_of(shape[:axis]), size_of(part.shape[axis:]))) for part in parts)
@@ -59,20 +59,20 @@ def concatenate(op: SymbolWriter, *parts: Value, axis: int) -> Value:
 
 
 @exports("Stack")
-def stack(op: SymbolWriter, *parts: Value, axis: int) -> Value:
+def stack(op: SymbolWriter, *parts: MxnetValue, axis: int) -> MxnetValue:
     if not parts[0].shape:
         return concatenate(op, *(part.flat() for part in parts), axis=0)
     return op.stack(*parts, axis=axis, num_args=len(parts), gives=op.result)
 
 
 @exports("Split")
-def split(op: SymbolWriter, x: Value, *, axis: int) -> list[Value]:
+def split(op: SymbolWriter, x: MxnetValue, *, axis: int) -> list[MxnetValue]:
     count = int(x.shape[axis])
     return op.several("SliceChannel", [x], [op.result] * count, num_outputs=count, axis=axis, squeeze_axis=x.ndim > 1)
 
 
 @exports("Slice")
-def slice_(op: SymbolWriter, x: Value, *, start: Sizes, stop: Sizes, step: Sizes) -> Value:
+def slice_(op: SymbolWriter, x: MxnetValue, *, start: Sizes, stop: Sizes, step: Sizes) -> MxnetValue:
     cuts = [axis for axis, size in enumerate(x.shape) if op.result[axis] != size or step[axis] < 0]
     require_fixed((*start, *stop))
     is_free = not is_fixed(x.shape[axis] for axis in cuts)
@@ -89,7 +89,9 @@ def slice_(op: SymbolWriter, x: Value, *, start: Sizes, stop: Sizes, step: Sizes
     return x
 
 
-def padded(op: SymbolWriter, x: Value, widths: Sequence[int], mode: str = "constant", value: float = 0.0) -> Value:
+def padded(
+    op: SymbolWriter, x: MxnetValue, widths: Sequence[int], mode: str = "constant", value: float = 0.0
+) -> MxnetValue:
     """`widths` has a pair for each trailing axis. MXNet pads only the spatial axes of 4-D and 5-D data."""
     widths = [0] * (2 * x.ndim - len(widths)) + list(require_fixed(widths))
     pairs = list(zip(widths[::2], widths[1::2]))
@@ -112,12 +114,12 @@ def padded(op: SymbolWriter, x: Value, widths: Sequence[int], mode: str = "const
 
 
 @exports("Pad")
-def pad(op: SymbolWriter, x: Value, *, pad_width: Sizes, mode: str, constant_value: float) -> Value:
+def pad(op: SymbolWriter, x: MxnetValue, *, pad_width: Sizes, mode: str, constant_value: float) -> MxnetValue:
     return padded(op, x, pad_width, "edge" if mode == "repeat" else mode, constant_value)
 
 
 @exports("Tile")
-def tile(op: SymbolWriter, x: Value, *, reps: Sizes) -> Value:
+def tile(op: SymbolWriter, x: MxnetValue, *, reps: Sizes) -> MxnetValue:
     x = x.reshape((1,) * (len(require_fixed(reps)) - x.ndim) + x.shape)
     for axis, count in enumerate(reps, x.ndim - len(reps)):
         if count != 1:  # one axis at a time, as MXNet cannot tile more than two at once
@@ -127,19 +129,19 @@ def tile(op: SymbolWriter, x: Value, *, reps: Sizes) -> Value:
 
 
 @exports("Flip")
-def flip(op: SymbolWriter, x: Value, *, axes: Sizes) -> Value:
+def flip(op: SymbolWriter, x: MxnetValue, *, axes: Sizes) -> MxnetValue:
     return op.reverse(x, axis=sorted(set(axes))) if axes else x
 
 
 @exports("Embed")
-def embed(op: SymbolWriter, indices: Value, weight: Value) -> Value:
+def embed(op: SymbolWriter, indices: MxnetValue, weight: MxnetValue) -> MxnetValue:
     rows, width = int(weight.shape[0]), int(size_of(weight.shape[1:]))
     shape = (*(indices.shape or (1,)), width)
     return op.Embedding(indices, weight.reshape((rows, width)), input_dim=rows, output_dim=width, gives=shape)
 
 
 @exports("Gather")
-def gather(op: SymbolWriter, x: Value, indices: Value, *, axis: int, batch_dims: int = 0) -> Value:
+def gather(op: SymbolWriter, x: MxnetValue, indices: MxnetValue, *, axis: int, batch_dims: int = 0) -> MxnetValue:
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     if not batch_dims:
         return op.take(x, indices, axis=axis, gives=before + (indices.shape or (1,)) + after)
@@ -152,7 +154,7 @@ def gather(op: SymbolWriter, x: Value, indices: Value, *, axis: int, batch_dims:
 
 
 @exports("GatherNd")
-def gather_nd(op: SymbolWriter, x: Value, indices: Value) -> Value:
+def gather_nd(op: SymbolWriter, x: MxnetValue, indices: MxnetValue) -> MxnetValue:
     if indices.ndim == 1:
         indices = indices.reshape((*indices.shape, 1))
     if op.training:  # MXNet counts a negative index from the end on the way forward, but not on the way back

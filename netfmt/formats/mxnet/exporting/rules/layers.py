@@ -5,7 +5,7 @@ from typing import Any
 
 from netfmt.errors import UnsupportedError
 from netfmt.formats.mxnet.exporting.rules.arrays import padded
-from netfmt.formats.mxnet.exporting.writer import Sizes, SymbolWriter, Value, exports
+from netfmt.formats.mxnet.exporting.writer import MxnetValue, Sizes, SymbolWriter, exports
 from netfmt.graph.dims import Shape, require_fixed, size_of
 
 _SPATIAL_LIMIT = "1 to 3 spatial axes"
@@ -18,13 +18,15 @@ def one_batch_axis(shape: Shape, channel_axis: int) -> Shape:
     return (size_of(shape[:channel_axis]), *shape[channel_axis:])
 
 
-def _varies(*weights: Value | None) -> bool:
+def _varies(*weights: MxnetValue | None) -> bool:
     """oneDNN keeps a layer's weights from its first run, so weights that depend on an input must go round it."""
     return any(weight.varies for weight in weights if weight)
 
 
 @exports("Affine")
-def affine(op: SymbolWriter, x: Value, weight: Value, bias: Value | None, *, base_axis: int) -> Value:
+def affine(
+    op: SymbolWriter, x: MxnetValue, weight: MxnetValue, bias: MxnetValue | None, *, base_axis: int
+) -> MxnetValue:
     width, units = weight.shape[0], size_of(weight.shape[1:])
     flatten = base_axis == 1 and x.ndim > 1
     batch = x.shape[:base_axis] or (1,)
@@ -44,7 +46,7 @@ def affine(op: SymbolWriter, x: Value, weight: Value, bias: Value | None, *, bas
     )
 
 
-def _convolved(op: SymbolWriter, operator: str, inputs: Sequence[Any], base_axis: int, **geometry: Any) -> Value:
+def _convolved(op: SymbolWriter, operator: str, inputs: Sequence[Any], base_axis: int, **geometry: Any) -> MxnetValue:
     x, weight, bias = inputs
     operands = [x.reshape(one_batch_axis(x.shape, base_axis)), weight, bias]
     in_double = operator == "Convolution" and _varies(weight, bias)  # a type that oneDNN leaves alone
@@ -63,7 +65,7 @@ def _convolved(op: SymbolWriter, operator: str, inputs: Sequence[Any], base_axis
 @exports("Convolution", limit=_SPATIAL_LIMIT)
 def convolution(
     op: SymbolWriter, *inputs: Any, base_axis: int, pad: Sizes, stride: Sizes, dilation: Sizes, group: int
-) -> Value:
+) -> MxnetValue:
     x, weight, bias = inputs
     # nnabla also counts a window that overhangs the padded input, if it is the only one.
     spans = zip(x.shape[base_axis + 1 :], require_fixed(weight.shape[2:]), pad, dilation)
@@ -83,7 +85,7 @@ def deconvolution(
     dilation: Sizes,
     group: int,
     output_padding: Sizes,
-) -> Value:
+) -> MxnetValue:
     if len(stride) > 2 or (len(stride) == 1 and dilation != (1,)):
         raise UnsupportedError("MXNet's CPU back ends do not both compute it")
     geometry = {"pad": pad, "stride": stride, "dilate": dilation, "adj": output_padding, "num_group": group}
@@ -93,13 +95,13 @@ def deconvolution(
 @exports("RoiAlign")
 def roi_align(
     op: SymbolWriter,
-    x: Value,
-    boxes: Value,
+    x: MxnetValue,
+    boxes: MxnetValue,
     *,
     output_size: Sizes,
     spatial_scale: tuple[float, ...],
     sampling_ratio: int,
-) -> Value:
+) -> MxnetValue:
     down, across = spatial_scale
     if down != across:
         boxes, across = boxes * op.table([[1, across, down, across, down]]), 1.0

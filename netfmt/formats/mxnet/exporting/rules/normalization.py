@@ -3,13 +3,13 @@
 from typing import Any
 
 from netfmt.errors import UnsupportedError
-from netfmt.formats.mxnet.exporting.writer import Sizes, SymbolWriter, Value, exports
+from netfmt.formats.mxnet.exporting.writer import MxnetValue, Sizes, SymbolWriter, exports
 from netfmt.graph.dims import Dim, require_fixed, size_of
 
 _ABSENT = "no_scale no_bias"  # an input that these switch off is None
 
 
-def _gamma_and_beta(op: SymbolWriter, gamma: Value | None, beta: Value | None, size: Dim) -> list[Value]:
+def _gamma_and_beta(op: SymbolWriter, gamma: MxnetValue | None, beta: MxnetValue | None, size: Dim) -> list[MxnetValue]:
     shape = require_fixed([size])
     vectors = [x.flat() if x else op.full(shape, neutral) for x, neutral in ((gamma, 1), (beta, 0))]
     if any(x.shape != shape for x in vectors):
@@ -17,7 +17,7 @@ def _gamma_and_beta(op: SymbolWriter, gamma: Value | None, beta: Value | None, s
     return vectors
 
 
-def _require_channels_first(x: Value, channel_axis: int, batch_axis: Sizes) -> None:
+def _require_channels_first(x: MxnetValue, channel_axis: int, batch_axis: Sizes) -> None:
     if x.ndim < 3 or channel_axis != 1 or batch_axis != (0,):
         raise UnsupportedError("MXNet's layer takes a batch, then channels, then spatial axes")
 
@@ -25,7 +25,7 @@ def _require_channels_first(x: Value, channel_axis: int, batch_axis: Sizes) -> N
 @exports("BatchNormalization", ignores=_ABSENT)
 def batch_normalization(
     op: SymbolWriter, *inputs: Any, axes: Sizes, decay_rate: float, eps: float, batch_stat: bool
-) -> Value:
+) -> MxnetValue:
     x, beta, gamma, mean, variance = inputs
     if len(axes) != 1 or x.ndim < 2 or not mean or not variance:
         raise UnsupportedError("MXNet's layer needs one channel axis and running statistics")
@@ -46,8 +46,8 @@ def batch_normalization(
 
 @exports("LayerNormalization", ignores=_ABSENT)
 def layer_normalization(
-    op: SymbolWriter, x: Value, beta: Value | None, gamma: Value | None, *, batch_axis: Sizes, eps: float
-) -> Value:
+    op: SymbolWriter, x: MxnetValue, beta: MxnetValue | None, gamma: MxnetValue | None, *, batch_axis: Sizes, eps: float
+) -> MxnetValue:
     leading = len(batch_axis)
     if sorted(batch_axis) != list(range(leading)):
         raise UnsupportedError("MXNet's layer normalises the last axes")
@@ -56,7 +56,9 @@ def layer_normalization(
 
 
 @exports("InstanceNormalization", ignores=_ABSENT)
-def instance_normalization(op: SymbolWriter, *inputs: Any, channel_axis: int, batch_axis: Sizes, eps: float) -> Value:
+def instance_normalization(
+    op: SymbolWriter, *inputs: Any, channel_axis: int, batch_axis: Sizes, eps: float
+) -> MxnetValue:
     x, beta, gamma = inputs
     _require_channels_first(x, channel_axis, batch_axis)
     return op.InstanceNorm(x, *_gamma_and_beta(op, gamma, beta, x.shape[1]), eps=eps)
@@ -65,7 +67,7 @@ def instance_normalization(op: SymbolWriter, *inputs: Any, channel_axis: int, ba
 @exports("GroupNormalization", ignores=_ABSENT)
 def group_normalization(
     op: SymbolWriter, *inputs: Any, num_groups: int, channel_axis: int, batch_axis: Sizes, eps: float
-) -> Value:
+) -> MxnetValue:
     x, beta, gamma = inputs
     _require_channels_first(x, channel_axis, batch_axis)
     # MXNet's own scale and bias are per group, and nnabla's are per channel.

@@ -9,7 +9,7 @@ from netfmt.errors import UnsupportedError
 from netfmt.formats.mxnet.exporting.rules.arrays import padded
 from netfmt.formats.mxnet.exporting.rules.layers import one_batch_axis
 from netfmt.formats.mxnet.exporting.rules.reductions import reduced
-from netfmt.formats.mxnet.exporting.writer import Sizes, SymbolWriter, Value, exports
+from netfmt.formats.mxnet.exporting.writer import MxnetValue, Sizes, SymbolWriter, exports
 from netfmt.graph.build.constants import check_table_size
 from netfmt.graph.dims import Shape, is_fixed, require_fixed
 from netfmt.graph.resampling import interpolate_places
@@ -22,7 +22,7 @@ def _as_images(shape: Shape, spatial: int) -> Shape:
     return one_batch_axis(shape, len(shape) - spatial - 1)
 
 
-def _overhangs(op: SymbolWriter, x: Value, kernel: Sizes, stride: Sizes, pad: Sizes) -> list[int]:
+def _overhangs(op: SymbolWriter, x: MxnetValue, kernel: Sizes, stride: Sizes, pad: Sizes) -> list[int]:
     """For each pooled axis, how far the last window reaches past the end of the data."""
     axes = zip(x.shape[-len(kernel) :], op.result[-len(kernel) :], kernel, stride, pad)
     # On a free axis, it is as far as the window reaches at any size.
@@ -36,13 +36,15 @@ def _overhangs(op: SymbolWriter, x: Value, kernel: Sizes, stride: Sizes, pad: Si
     ]
 
 
-def _is_regular(op: SymbolWriter, x: Value, kernel: Sizes, stride: Sizes, pad: Sizes) -> bool:
+def _is_regular(op: SymbolWriter, x: MxnetValue, kernel: Sizes, stride: Sizes, pad: Sizes) -> bool:
     """Whether the windows are those of MXNet's "valid" convention."""
     overhangs = _overhangs(op, x, kernel, stride, pad)
     return all(p - s < overhang <= p < k for overhang, k, s, p in zip(overhangs, kernel, stride, pad))
 
 
-def _pooled(op: SymbolWriter, x: Value, kind: str, kernel: Sizes, stride: Sizes, pad: Sizes, **more: Any) -> Value:
+def _pooled(
+    op: SymbolWriter, x: MxnetValue, kind: str, kernel: Sizes, stride: Sizes, pad: Sizes, **more: Any
+) -> MxnetValue:
     x = x.reshape(_as_images(x.shape, len(kernel)))
     if not _is_regular(op, x, kernel, stride, pad):
         overhangs = _overhangs(op, x, kernel, stride, pad)
@@ -56,21 +58,21 @@ def _pooled(op: SymbolWriter, x: Value, kind: str, kernel: Sizes, stride: Sizes,
 
 
 @exports("MaxPooling", ignores=_BORDER, limit="the padding must be smaller than the kernel")
-def max_pooling(op: SymbolWriter, x: Value, *, kernel: Sizes, stride: Sizes, pad: Sizes) -> Value:
+def max_pooling(op: SymbolWriter, x: MxnetValue, *, kernel: Sizes, stride: Sizes, pad: Sizes) -> MxnetValue:
     if any(p >= k for p, k in zip(pad, kernel)):
         raise UnsupportedError("a window lies wholly in the padding, where nnabla reads other data")
     return _pooled(op, x, "max", kernel, stride, pad)
 
 
 @exports("SumPooling", ignores=_BORDER)
-def sum_pooling(op: SymbolWriter, x: Value, *, kernel: Sizes, stride: Sizes, pad: Sizes) -> Value:
+def sum_pooling(op: SymbolWriter, x: MxnetValue, *, kernel: Sizes, stride: Sizes, pad: Sizes) -> MxnetValue:
     return _pooled(op, x, "sum", kernel, stride, pad)
 
 
 @exports("AveragePooling", ignores=_BORDER)
 def average_pooling(
-    op: SymbolWriter, x: Value, *, kernel: Sizes, stride: Sizes, pad: Sizes, including_pad: bool
-) -> Value:
+    op: SymbolWriter, x: MxnetValue, *, kernel: Sizes, stride: Sizes, pad: Sizes, including_pad: bool
+) -> MxnetValue:
     if _is_regular(op, x, kernel, stride, pad):
         return _pooled(op, x, "avg", kernel, stride, pad, count_include_pad=including_pad)
     if not is_fixed(x.shape[-len(kernel) :]):
@@ -89,7 +91,9 @@ def average_pooling(
     return op.binary("broadcast_div", _pooled(op, x, "sum", kernel, stride, pad), divisors)
 
 
-def _counted(op: SymbolWriter, x: Value, kernel: Sizes, stride: Sizes, pad: Sizes, including_pad: bool) -> Value:
+def _counted(
+    op: SymbolWriter, x: MxnetValue, kernel: Sizes, stride: Sizes, pad: Sizes, including_pad: bool
+) -> MxnetValue:
     """How many values each window averages, found by pooling ones."""
     overhangs = [max(overhang, 0) for overhang in _overhangs(op, x, kernel, stride, pad)]
     margins = [width for p, overhang in zip(pad, overhangs) for width in (p, min(p, overhang))]
@@ -99,14 +103,14 @@ def _counted(op: SymbolWriter, x: Value, kernel: Sizes, stride: Sizes, pad: Size
 
 
 @exports("GlobalAveragePooling")
-def global_average_pooling(op: SymbolWriter, x: Value) -> Value:
+def global_average_pooling(op: SymbolWriter, x: MxnetValue) -> MxnetValue:
     if x.ndim != 4:
         return reduced(op, "mean", x, tuple(range(2, x.ndim)), keep_dims=True)
     return op.Pooling(x, pool_type="avg", global_pool=True, kernel=(1, 1), gives=op.result)
 
 
 @exports("Unpooling")
-def unpooling(op: SymbolWriter, x: Value, *, kernel: Sizes) -> Value:
+def unpooling(op: SymbolWriter, x: MxnetValue, *, kernel: Sizes) -> MxnetValue:
     if x.ndim == 4 and len(kernel) == 2 and kernel[0] == kernel[1]:
         return op.UpSampling(x, scale=kernel[0], sample_type="nearest", num_args=1, gives=op.result)
     for axis, count in enumerate(kernel, x.ndim - len(kernel)):
@@ -118,14 +122,14 @@ def unpooling(op: SymbolWriter, x: Value, *, kernel: Sizes) -> Value:
 @exports("Interpolate")
 def interpolate(
     op: SymbolWriter,
-    x: Value,
+    x: MxnetValue,
     *,
     output_size: Sizes,
     mode: str,
     align_corners: bool,
     half_pixel: bool,
     half_pixel_for_nn: bool,
-) -> Value:
+) -> MxnetValue:
     old_sizes = x.shape[-len(output_size) :]
     if mode == "linear" and align_corners and not half_pixel and x.ndim == 4 and len(output_size) == 2:
         if is_fixed(output_size):

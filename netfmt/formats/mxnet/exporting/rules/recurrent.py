@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from netfmt.formats.mxnet.exporting.writer import SymbolWriter, Value, exports
+from netfmt.formats.mxnet.exporting.writer import MxnetValue, SymbolWriter, exports
 from netfmt.formats.mxnet.operators import GATES
 from netfmt.graph.dims import require_fixed, size_of
 
 _DROPOUT = {"ignores": "dropout training", "limit": "no dropout between layers, as on nnabla's CPU build"}
 
 
-def _matrices(weight: Value, cells: int, hidden: int) -> list[Value]:
+def _matrices(weight: MxnetValue, cells: int, hidden: int) -> list[MxnetValue]:
     """For each layer and direction, the input matrix and then the recurrent one. nnabla has them side by side."""
     width = int(weight.shape[-1])
     rows = int(size_of(weight.shape[:-1])) // cells
@@ -18,7 +18,7 @@ def _matrices(weight: Value, cells: int, hidden: int) -> list[Value]:
     return [block.cut(1, *bounds) for block in blocks for bounds in ((0, width - hidden), (width - hidden, width))]
 
 
-def _biases(op: SymbolWriter, bias: Value | None, mode: str, cells: int, hidden: int) -> Value:
+def _biases(op: SymbolWriter, bias: MxnetValue | None, mode: str, cells: int, hidden: int) -> MxnetValue:
     """For each layer and direction, the input bias and then the recurrent one."""
     size = len(GATES[mode]) * hidden
     if not bias:
@@ -30,7 +30,7 @@ def _biases(op: SymbolWriter, bias: Value | None, mode: str, cells: int, hidden:
     return op.Concat(*parts, dim=1, num_args=len(parts), gives=(cells, 2 * size))
 
 
-def _fused(op: SymbolWriter, mode: str, inputs: tuple[Any, ...], layers: int, bidirectional: bool) -> list[Value]:
+def _fused(op: SymbolWriter, mode: str, inputs: tuple[Any, ...], layers: int, bidirectional: bool) -> list[MxnetValue]:
     x, *states, first, later, bias = inputs
     directions, (hidden,) = 1 + bidirectional, require_fixed(states[0].shape[-1:])
     cells = layers * directions
@@ -51,15 +51,15 @@ def _fused(op: SymbolWriter, mode: str, inputs: tuple[Any, ...], layers: int, bi
 
 
 @exports("RNN", **_DROPOUT)
-def rnn(op: SymbolWriter, *inputs: Any, num_layers: int, nonlinearity: str, bidirectional: bool) -> list[Value]:
+def rnn(op: SymbolWriter, *inputs: Any, num_layers: int, nonlinearity: str, bidirectional: bool) -> list[MxnetValue]:
     return _fused(op, f"rnn_{nonlinearity}", inputs, num_layers, bidirectional)
 
 
 @exports("GRU", **_DROPOUT)
-def gru(op: SymbolWriter, *inputs: Any, num_layers: int, bidirectional: bool) -> list[Value]:
+def gru(op: SymbolWriter, *inputs: Any, num_layers: int, bidirectional: bool) -> list[MxnetValue]:
     return _fused(op, "gru", inputs, num_layers, bidirectional)
 
 
 @exports("LSTM", **_DROPOUT)
-def lstm(op: SymbolWriter, *inputs: Any, num_layers: int, bidirectional: bool) -> list[Value]:
+def lstm(op: SymbolWriter, *inputs: Any, num_layers: int, bidirectional: bool) -> list[MxnetValue]:
     return _fused(op, "lstm", inputs, num_layers, bidirectional)

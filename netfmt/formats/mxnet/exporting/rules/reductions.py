@@ -1,11 +1,11 @@
 """Reductions, sorting and linear algebra."""
 
 from netfmt.errors import UnsupportedError
-from netfmt.formats.mxnet.exporting.writer import KERNEL_RANK, Sizes, SymbolWriter, Value, exports
+from netfmt.formats.mxnet.exporting.writer import KERNEL_RANK, MxnetValue, Sizes, SymbolWriter, exports
 from netfmt.graph.dims import Dim, size_of
 
 
-def reduced(op: SymbolWriter, operator: str, x: Value, axes: Sizes, keep_dims: bool) -> Value:
+def reduced(op: SymbolWriter, operator: str, x: MxnetValue, axes: Sizes, keep_dims: bool) -> MxnetValue:
     if x.ndim > KERNEL_RANK and len(axes) > 1:
         for axis in axes:
             x = reduced(op, operator, x, (axis,), keep_dims=True)
@@ -15,8 +15,8 @@ def reduced(op: SymbolWriter, operator: str, x: Value, axes: Sizes, keep_dims: b
 
 
 def _extreme(
-    op: SymbolWriter, x: Value, operator: str, *, axes: Sizes, keep_dims: bool, with_index: bool, only_index: bool
-) -> list[Value]:
+    op: SymbolWriter, x: MxnetValue, operator: str, *, axes: Sizes, keep_dims: bool, with_index: bool, only_index: bool
+) -> list[MxnetValue]:
     values = [] if only_index else [reduced(op, operator, x, axes, keep_dims)]
     if not (with_index or only_index):
         return values
@@ -33,20 +33,20 @@ for function, name in {"Sum": "sum", "Mean": "mean", "Prod": "prod", "ReduceMax"
 
 @exports("Max")
 def maximum(
-    op: SymbolWriter, x: Value, *, axes: Sizes, keep_dims: bool, with_index: bool, only_index: bool
-) -> list[Value]:
+    op: SymbolWriter, x: MxnetValue, *, axes: Sizes, keep_dims: bool, with_index: bool, only_index: bool
+) -> list[MxnetValue]:
     return _extreme(op, x, "max", axes=axes, keep_dims=keep_dims, with_index=with_index, only_index=only_index)
 
 
 @exports("Min")
 def minimum(
-    op: SymbolWriter, x: Value, *, axes: Sizes, keep_dims: bool, with_index: bool, only_index: bool
-) -> list[Value]:
+    op: SymbolWriter, x: MxnetValue, *, axes: Sizes, keep_dims: bool, with_index: bool, only_index: bool
+) -> list[MxnetValue]:
     return _extreme(op, x, "min", axes=axes, keep_dims=keep_dims, with_index=with_index, only_index=only_index)
 
 
 @exports("CumSum", limit="along a free size, the values must be finite")
-def cumsum(op: SymbolWriter, x: Value, *, axis: int, exclusive: bool, reverse: bool) -> Value:
+def cumsum(op: SymbolWriter, x: MxnetValue, *, axis: int, exclusive: bool, reverse: bool) -> MxnetValue:
     """A triangular matrix, for an axis whose size the decomposition cannot know."""
     size = x.shape[axis]
     if isinstance(size, int):
@@ -62,7 +62,9 @@ def cumsum(op: SymbolWriter, x: Value, *, axis: int, exclusive: bool, reverse: b
 
 
 @exports("Sort", limit="equal values may come in another order")
-def sort(op: SymbolWriter, x: Value, *, axis: int, reverse: bool, with_index: bool, only_index: bool) -> list[Value]:
+def sort(
+    op: SymbolWriter, x: MxnetValue, *, axis: int, reverse: bool, with_index: bool, only_index: bool
+) -> list[MxnetValue]:
     if op.training and not only_index:
         raise UnsupportedError("MXNet's sort has a wrong gradient")
     operators = ["argsort"] if only_index else ["sort", "argsort"][: 1 + with_index]
@@ -71,7 +73,7 @@ def sort(op: SymbolWriter, x: Value, *, axis: int, reverse: bool, with_index: bo
 
 def _add_position(operator_type: str, name: str) -> None:
     @exports(operator_type)
-    def position(op: SymbolWriter, x: Value, *, axis: int, keep_dims: bool, last: bool) -> Value:
+    def position(op: SymbolWriter, x: MxnetValue, *, axis: int, keep_dims: bool, last: bool) -> MxnetValue:
         if last:
             raise UnsupportedError("MXNet gives the first position")
         return op(name, x, axis=axis, keepdims=True, gives=x.resized(axis, 1))
@@ -82,7 +84,7 @@ _add_position("ArgMin", "argmin")
 
 
 @exports("TopK")
-def top_k(op: SymbolWriter, x: Value, *, k: Dim, axis: int, descending: bool) -> list[Value]:
+def top_k(op: SymbolWriter, x: MxnetValue, *, k: Dim, axis: int, descending: bool) -> list[MxnetValue]:
     """MXNet lists equal values in any order. So its indices are sorted again, within each run of equal values."""
     order = {"axis": axis, "is_ascend": not descending}
     values = op.topk(x, k=0 if k == x.shape[axis] else int(k), ret_typ="value", **order, gives=op.result)
@@ -98,28 +100,28 @@ def top_k(op: SymbolWriter, x: Value, *, k: Dim, axis: int, descending: bool) ->
 
 
 @exports("BatchMatmul")
-def batch_matmul(op: SymbolWriter, a: Value, b: Value, *, transpose_a: bool, transpose_b: bool) -> Value:
+def batch_matmul(op: SymbolWriter, a: MxnetValue, b: MxnetValue, *, transpose_a: bool, transpose_b: bool) -> MxnetValue:
     batch, count = op.result[:-2], size_of(op.result[:-2])
     a, b = (x.expand(batch + x.shape[-2:]).reshape((count, *x.shape[-2:])) for x in (a, b))
     return op.batch_dot(a, b, transpose_a=transpose_a, transpose_b=transpose_b, gives=(count, *op.result[-2:]))
 
 
 @exports("BatchDet")
-def batch_det(op: SymbolWriter, x: Value) -> Value:
+def batch_det(op: SymbolWriter, x: MxnetValue) -> MxnetValue:
     return op("_linalg_det", x, gives=x.shape[:-2])
 
 
 @exports("BatchLogdet")
-def batch_logdet(op: SymbolWriter, x: Value) -> Value:
+def batch_logdet(op: SymbolWriter, x: MxnetValue) -> MxnetValue:
     return op.several("_linalg_slogdet", [x], [x.shape[:-2]] * 2)[1]
 
 
 @exports("BatchInv")
-def batch_inv(op: SymbolWriter, x: Value) -> Value:
+def batch_inv(op: SymbolWriter, x: MxnetValue) -> MxnetValue:
     return op("_linalg_inverse", x)
 
 
 @exports("BatchCholesky")
-def batch_cholesky(op: SymbolWriter, x: Value, *, upper: bool) -> Value:
+def batch_cholesky(op: SymbolWriter, x: MxnetValue, *, upper: bool) -> MxnetValue:
     lower = op("_linalg_potrf", x)
     return lower.transpose((0, 2, 1)) if upper else lower

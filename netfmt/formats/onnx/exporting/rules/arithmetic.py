@@ -16,7 +16,7 @@ from netfmt.formats.onnx.exporting.patterns import (
     without_expansion,
 )
 from netfmt.formats.onnx.exporting.steps import flat, rounded_away, widened
-from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxWriter, Value, exports
+from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxValue, OnnxWriter, exports
 from netfmt.graph.build.constants import known_values
 from netfmt.graph.dims import size_of
 from netfmt.graph.dtypes import FLOAT32, DType, is_integer
@@ -35,35 +35,35 @@ _DIRECT = {name: name for name in _SAME_NAME.split()} | {
 }
 
 
-def _power(x: Value, y: Value) -> Value:
+def _power(x: OnnxValue, y: OnnxValue) -> OnnxValue:
     if x.op.opset < 12 and is_integer(x.dtype):
         raise UnsupportedError(f"ONNX has powers of integers from opset 12, so give that or a later {option('opset')}")
     return x.op.Pow(x, y)
 
 
-def _number(x: Value, y: Value) -> float | None:
+def _number(x: OnnxValue, y: OnnxValue) -> float | None:
     """`y` as a number, if it is one that leaves the shape of `x` as it is."""
     return y.number if x.known_shape == x.op.result_shape else None
 
 
-def _bounded(op_type: str, x: Value, bound: Value) -> Value:
+def _bounded(op_type: str, x: OnnxValue, bound: OnnxValue) -> OnnxValue:
     if found := as_clip(op_type, x, _number(x, bound)):
         return clip(x.op, found[0], low=found[1], high=found[2])
     return x.op.extreme(op_type, x, bound)
 
 
-def _product(x: Value, y: Value) -> Value:
+def _product(x: OnnxValue, y: OnnxValue) -> OnnxValue:
     number = _number(x, y)
     return (as_hard_sigmoid(x, number) if number else None) or x * y
 
 
-def _quotient(x: Value, y: Value) -> Value:
+def _quotient(x: OnnxValue, y: OnnxValue) -> OnnxValue:
     number = _number(x, y)
     return (as_hard_sigmoid(x, 1 / number) if number else None) or x / y
 
 
 # Each has a form for two variables, and one for a variable and a number.
-_BINARY: dict[tuple[str, str], Callable[[Value, Value], Value]] = {
+_BINARY: dict[tuple[str, str], Callable[[OnnxValue, OnnxValue], OnnxValue]] = {
     ("Add2", "AddScalar"): operator.add,
     ("Mul2", "MulScalar"): _product,
     ("Sub2", ""): operator.sub,
@@ -90,7 +90,7 @@ def _add_direct(function_type: str, op_type: str) -> None:
     exports(function_type)(lambda op, *inputs: op.several(op_type, 1, *inputs))
 
 
-def _add_binary(with_variable: str, with_number: str, combine: Callable[[Value, Value], Value]) -> None:
+def _add_binary(with_variable: str, with_number: str, combine: Callable[[OnnxValue, OnnxValue], OnnxValue]) -> None:
     exports(*with_variable.split())(lambda op, x, y: combine(*without_expansion(x, y)))
     exports(*with_number.split())(lambda op, x, *, val: combine(x, as_operand(op.constant(val, x.dtype), x)))
 
@@ -102,39 +102,39 @@ for _types, _combine in _BINARY.items():
 
 
 @exports("PowScalar")
-def pow_scalar(op: OnnxWriter, x: Value, *, val: float) -> Value:
+def pow_scalar(op: OnnxWriter, x: OnnxValue, *, val: float) -> OnnxValue:
     return op.Sqrt(x) if val == 0.5 else op.Pow(x, val)
 
 
 @exports("LogicalNot")
-def logical_not(op: OnnxWriter, x: Value) -> Value:
+def logical_not(op: OnnxWriter, x: OnnxValue) -> OnnxValue:
     return ~x.astype(bool)
 
 
 @exports("Sign")
-def sign(op: OnnxWriter, x: Value, *, alpha: float) -> Value:
+def sign(op: OnnxWriter, x: OnnxValue, *, alpha: float) -> OnnxValue:
     if x.dtype.kind == "u":
         return op.Where(x > 0, op.constant(1, x.dtype), alpha)
     return op.Where(x > 0, 1, op.Where(x < 0, op.constant(-1, x.dtype), alpha))
 
 
 @exports("AddN")
-def add_n(op: OnnxWriter, *terms: Value) -> Value:
+def add_n(op: OnnxWriter, *terms: OnnxValue) -> OnnxValue:
     return op.Sum(*terms) if terms[0].dtype.kind == "f" else functools.reduce(operator.add, terms)
 
 
 @exports("IsNaN")
-def is_nan(op: OnnxWriter, x: Value) -> Value:
+def is_nan(op: OnnxWriter, x: OnnxValue) -> OnnxValue:
     return op.IsNaN(x if x.dtype.kind == "f" else x.astype(np.float32))
 
 
 @exports("IsInf")
-def is_inf(op: OnnxWriter, x: Value) -> Value:
+def is_inf(op: OnnxWriter, x: OnnxValue) -> OnnxValue:
     return op.IsInf(x if x.dtype == np.float64 else x.astype(np.float32))
 
 
 @exports("Clip")
-def clip(op: OnnxWriter, x: Value, *, low: float, high: float) -> Value:
+def clip(op: OnnxWriter, x: OnnxValue, *, low: float, high: float) -> OnnxValue:
     """Both bounds are always given, since an absent one stands for the largest finite number."""
     if x.dtype.kind == "f":
         if (low, high) == (0, 1) and (y := hard_sigmoid_of(x)):
@@ -146,12 +146,12 @@ def clip(op: OnnxWriter, x: Value, *, low: float, high: float) -> Value:
 
 
 @exports("Truncate")
-def truncate(op: OnnxWriter, x: Value) -> Value:
+def truncate(op: OnnxWriter, x: OnnxValue) -> OnnxValue:
     return op.Where(x < 0, op.Ceil(x), op.Floor(x))
 
 
 @exports("Log1p")
-def log1p(op: OnnxWriter, x: Value) -> Value:
+def log1p(op: OnnxWriter, x: OnnxValue) -> OnnxValue:
     """The sum keeps only a part of a small `x`, and the ratio of the two makes up for that."""
     x = widened(x)
     total = x + 1
@@ -160,19 +160,19 @@ def log1p(op: OnnxWriter, x: Value) -> Value:
 
 
 @exports("Expm1")
-def expm1(op: OnnxWriter, x: Value) -> Value:
+def expm1(op: OnnxWriter, x: OnnxValue) -> OnnxValue:
     """This product has no difference in it to cancel the digits."""
     x = widened(x)
     return op.Tanh(x * 0.5) * (op.Exp(x) + 1)
 
 
 @exports("Round")
-def round_(op: OnnxWriter, x: Value) -> Value:
+def round_(op: OnnxWriter, x: OnnxValue) -> OnnxValue:
     return rounded_away(op, x)
 
 
 @exports("ATan2")
-def atan2(op: OnnxWriter, y: Value, x: Value) -> Value:
+def atan2(op: OnnxWriter, y: OnnxValue, x: OnnxValue) -> OnnxValue:
     """The sign of a zero picks the quadrant, and only its reciprocal shows it."""
     y, x = widened(y), widened(x)
     is_origin = op.Equal(x, 0) & op.Equal(y, 0)
@@ -182,13 +182,13 @@ def atan2(op: OnnxWriter, y: Value, x: Value) -> Value:
 
 
 @exports("Where")
-def where(op: OnnxWriter, condition: Value, x_true: Value, x_false: Value) -> Value:
+def where(op: OnnxWriter, condition: OnnxValue, x_true: OnnxValue, x_false: OnnxValue) -> OnnxValue:
     leading = (*condition.shape, *[1] * (x_true.ndim - condition.ndim))
     return op.Where(*without_expansion(condition.astype(bool).reshape(leading), x_true, x_false))
 
 
 @exports("Mod2")
-def mod2(op: OnnxWriter, x: Value, y: Value, *, fmod: bool) -> Value:
+def mod2(op: OnnxWriter, x: OnnxValue, y: OnnxValue, *, fmod: bool) -> OnnxValue:
     """nnabla heeds `fmod` only for integers, which in its own files are parameters."""
     if x.dtype == FLOAT32 and x.exact and x.tensor is not None and is_integer(x.exact.dtype):
         x, y = x.astype(np.int64), y.astype(np.int64)
@@ -198,7 +198,7 @@ def mod2(op: OnnxWriter, x: Value, y: Value, *, fmod: bool) -> Value:
 
 
 @exports("BitShift", limit="`x` must hold unsigned integers, as in nnabla")
-def bit_shift(op: OnnxWriter, x: Value, shift: Value, *, direction: str) -> Value:
+def bit_shift(op: OnnxWriter, x: OnnxValue, shift: OnnxValue, *, direction: str) -> OnnxValue:
     x = x.exact if x.exact and x.dtype.kind == "f" else x
     if x.dtype.kind != "u":
         raise UnsupportedError("x must hold unsigned integers")
@@ -209,7 +209,7 @@ def bit_shift(op: OnnxWriter, x: Value, shift: Value, *, direction: str) -> Valu
 
 
 @exports("Cast")
-def cast(op: OnnxWriter, x: Value, *, dtype: DType, lossless: bool) -> Value:
+def cast(op: OnnxWriter, x: OnnxValue, *, dtype: DType, lossless: bool) -> OnnxValue:
     return x.astype(dtype, lossless)
 
 
@@ -228,7 +228,7 @@ NATIVE_IF["Quantize"] = NATIVE_IF["Dequantize"] = _is_native_quantization
 
 def _add_quantization(operator_type: str) -> None:
     @exports(operator_type)
-    def linear(op: OnnxWriter, x: Value, scale: Value, zero_point: Value, *, axis: int) -> Value:
+    def linear(op: OnnxWriter, x: OnnxValue, scale: OnnxValue, zero_point: OnnxValue, *, axis: int) -> OnnxValue:
         if size_of(scale.shape) == size_of(zero_point.shape) == 1:
             return op.several(f"{operator_type}Linear", 1, x, scale.reshape(()), zero_point.reshape(()))[0]
         vectors = (

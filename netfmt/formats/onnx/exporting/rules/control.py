@@ -2,25 +2,25 @@
 
 from collections.abc import Sequence
 
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, Subgraph, Value, exports
+from netfmt.formats.onnx.exporting.writer import OnnxValue, OnnxWriter, Subgraph, exports
 from netfmt.graph.dims import size_of
 from netfmt.graph.dtypes import BOOL, INT64
 from netfmt.graph.program import Program
 
 
-def _written(op: OnnxWriter, body: Program, inputs: Sequence[Value]) -> list[Value]:
+def _written(op: OnnxWriter, body: Program, inputs: Sequence[OnnxValue]) -> list[OnnxValue]:
     from netfmt.formats.onnx.exporting.translation import write_calls  # which imports the rules
 
     return write_calls(op, body, inputs)
 
 
-def _node(op: OnnxWriter, op_type: str, *operands: object, **attributes: object) -> Sequence[Value]:
+def _node(op: OnnxWriter, op_type: str, *operands: object, **attributes: object) -> Sequence[OnnxValue]:
     dtypes = [y.dtype for y in op.call.outputs]
     return op.several(op_type, len(dtypes), *operands, dtypes=dtypes, **attributes)
 
 
 @exports("Scan")
-def scan(op: OnnxWriter, *inputs: Value, body: Program, states: int, sequences: int) -> Sequence[Value]:
+def scan(op: OnnxWriter, *inputs: OnnxValue, body: Program, states: int, sequences: int) -> Sequence[OnnxValue]:
     own, captured = inputs[: states + sequences], inputs[states + sequences :]
     ports = [(x.dtype, x.shape) for x in body.inputs.values()][: len(own)]
     step = op.subgraph(ports, lambda *given: _written(op, body, [*given, *captured]))
@@ -28,7 +28,9 @@ def scan(op: OnnxWriter, *inputs: Value, body: Program, states: int, sequences: 
 
 
 @exports("Loop")
-def loop(op: OnnxWriter, go: Value, *inputs: Value, body: Program, states: int, most: int) -> Sequence[Value]:
+def loop(
+    op: OnnxWriter, go: OnnxValue, *inputs: OnnxValue, body: Program, states: int, most: int
+) -> Sequence[OnnxValue]:
     """After no step at all, a runtime cannot tell the shape of a slice, so the results are padded as vectors."""
     own, captured = inputs[:states], inputs[states:]
     ports = [(INT64, ()), (BOOL, ()), *((x.dtype, x.shape) for x in own)]
@@ -42,7 +44,9 @@ def loop(op: OnnxWriter, go: Value, *inputs: Value, body: Program, states: int, 
 
 
 @exports("If")
-def if_(op: OnnxWriter, condition: Value, *inputs: Value, then: Program, otherwise: Program) -> Sequence[Value]:
+def if_(
+    op: OnnxWriter, condition: OnnxValue, *inputs: OnnxValue, then: Program, otherwise: Program
+) -> Sequence[OnnxValue]:
     def branch(body: Program) -> Subgraph:
         return op.subgraph([], lambda: _written(op, body, inputs))
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from netfmt.errors import UnsupportedError
 from netfmt.formats.onnx.exporting.steps import cut, filled, positions
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
+from netfmt.formats.onnx.exporting.writer import OnnxValue, OnnxWriter, exports
 from netfmt.graph.dims import Dim
 
 Sizes = tuple[int, ...]
@@ -12,8 +12,8 @@ Sizes = tuple[int, ...]
 
 @exports("Survivors")
 def survivors(
-    op: OnnxWriter, boxes: Value, alive: Value, classes: Value | None, *, iou_threshold: float, most: Dim
-) -> Value:
+    op: OnnxWriter, boxes: OnnxValue, alive: OnnxValue, classes: OnnxValue | None, *, iou_threshold: float, most: Dim
+) -> OnnxValue:
     """The scores that ONNX gets are ranks, so no two tie. Each class that is present gets its own line of them."""
     shape, count = alive.shape, alive.shape[1]
     low, high = (cut(op, boxes.astype(np.float32), 2, start, start + 2) for start in (0, 2))
@@ -30,7 +30,7 @@ def survivors(
 
 
 @exports("RoiPool")
-def roi_pool(op: OnnxWriter, x: Value, regions: Value, *, size: Sizes, scale: float) -> Value:
+def roi_pool(op: OnnxWriter, x: OnnxValue, regions: OnnxValue, *, size: Sizes, scale: float) -> OnnxValue:
     return op.MaxRoiPool(
         x.astype(np.float32), regions.astype(np.float32), pooled_shape=size, spatial_scale=float(scale)
     )
@@ -38,24 +38,30 @@ def roi_pool(op: OnnxWriter, x: Value, regions: Value, *, size: Sizes, scale: fl
 
 @exports("RoiAlign", limit="needs opset 16; each box must end after it starts")
 def roi_align(
-    op: OnnxWriter, x: Value, boxes: Value, *, output_size: Sizes, spatial_scale: tuple[float, ...], sampling_ratio: int
-) -> Value:
+    op: OnnxWriter,
+    x: OnnxValue,
+    boxes: OnnxValue,
+    *,
+    output_size: Sizes,
+    spatial_scale: tuple[float, ...],
+    sampling_ratio: int,
+) -> OnnxValue:
     corners = cut(op, boxes, 1, 1) * (spatial_scale[::-1] * 2)
     return _roi_align(op, x, boxes, corners, output_size, sampling_ratio, coordinate_transformation_mode="half_pixel")
 
 
 @exports("UnalignedRoiAlign")
 def unaligned_roi_align(
-    op: OnnxWriter, x: Value, regions: Value, *, size: Sizes, scale: float, sampling_ratio: int
-) -> Value:
+    op: OnnxWriter, x: OnnxValue, regions: OnnxValue, *, size: Sizes, scale: float, sampling_ratio: int
+) -> OnnxValue:
     """Before opset 16, this is the only kind."""
     mode = {"coordinate_transformation_mode": "output_half_pixel"} if op.opset >= 16 else {}
     return _roi_align(op, x, regions, cut(op, regions, 1, 1), size, sampling_ratio, spatial_scale=float(scale), **mode)
 
 
 def _roi_align(
-    op: OnnxWriter, x: Value, regions: Value, corners: Value, size: Sizes, ratio: int, **attributes: object
-) -> Value:
+    op: OnnxWriter, x: OnnxValue, regions: OnnxValue, corners: OnnxValue, size: Sizes, ratio: int, **attributes: object
+) -> OnnxValue:
     images = op.Gather(regions, 0, axis=1).astype(np.int64)
     geometry = {"output_height": size[0], "output_width": size[1], "sampling_ratio": max(ratio, 0)}
     return op.RoiAlign(x, corners.astype(x.dtype), images, **geometry, **attributes)
@@ -64,14 +70,14 @@ def _roi_align(
 @exports("ONNXNonMaxSuppression", limit="`iou_threshold` must not be negative; equal scores may change places")
 def onnx_non_max_suppression(
     op: OnnxWriter,
-    boxes: Value,
-    scores: Value,
+    boxes: OnnxValue,
+    scores: OnnxValue,
     *,
     center_point_box: int,
     max_output_boxes_per_class: int,
     iou_threshold: float,
     score_threshold: float,
-) -> Value:
+) -> OnnxValue:
     """nnabla keeps a score that equals the threshold, and ONNX does not."""
     just_below = np.nextafter(np.float32(score_threshold), np.float32(-np.inf))
     limits = [max_output_boxes_per_class], [_overlap_limit(iou_threshold)], [just_below]
@@ -85,7 +91,7 @@ def _overlap_limit(threshold: float) -> float:
 
 
 @exports("NmsDetection2d", limit="`nms` must not be negative; without `nms_per_class`, all pairs of boxes are compared")
-def nms_detection2d(op: OnnxWriter, x: Value, *, thresh: float, nms: float, nms_per_class: bool) -> Value:
+def nms_detection2d(op: OnnxWriter, x: OnnxValue, *, thresh: float, nms: float, nms_per_class: bool) -> OnnxValue:
     boxes, objectness = cut(op, x, 2, 0, 4), cut(op, x, 2, 4, 5)
     objectness = op.Where(objectness < thresh, 0, objectness)
     scores = objectness * cut(op, x, 2, 5)
@@ -100,13 +106,13 @@ def nms_detection2d(op: OnnxWriter, x: Value, *, thresh: float, nms: float, nms_
     return op.Concat(boxes, objectness, survivors.transpose([0, 2, 1]), axis=2)
 
 
-def _overlaps_a_better_box(op: OnnxWriter, x: Value, objectness: Value, limit: float) -> Value:
+def _overlaps_a_better_box(op: OnnxWriter, x: OnnxValue, objectness: OnnxValue, limit: float) -> OnnxValue:
     """In this mode a box that is itself suppressed still suppresses others, unlike in ONNX's operator."""
 
-    def others(column: Value) -> Value:
+    def others(column: OnnxValue) -> OnnxValue:
         return column.transpose([0, 2, 1])
 
-    def overlap(centre: Value, size: Value) -> Value:
+    def overlap(centre: OnnxValue, size: OnnxValue) -> OnnxValue:
         low, high = centre - size / 2, centre + size / 2
         return op.Relu(op.Min(high, others(high)) - op.Max(low, others(low)))
 

@@ -7,27 +7,27 @@ from collections.abc import Sequence
 import numpy as np
 
 from netfmt.formats.onnx.exporting.steps import along, as_indices, filled, moved_last, widened
-from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxWriter, Value, exports
+from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxValue, OnnxWriter, exports
 from netfmt.graph.dims import Dim, Shape, is_fixed, size_of
 
 
 @exports("Embed")
-def embed(op: OnnxWriter, indices: Value, table: Value) -> Value:
+def embed(op: OnnxWriter, indices: OnnxValue, table: OnnxValue) -> OnnxValue:
     return op.Gather(table, as_indices(indices), axis=0)
 
 
 @exports("Take", ignores="from_end")
-def take(op: OnnxWriter, x: Value, indices: Value, *, axis: int) -> Value:
+def take(op: OnnxWriter, x: OnnxValue, indices: OnnxValue, *, axis: int) -> OnnxValue:
     return op.Gather(x, as_indices(indices), axis=axis)
 
 
 @exports("TakeAlong")
-def take_along(op: OnnxWriter, x: Value, indices: Value, *, axis: int) -> Value:
+def take_along(op: OnnxWriter, x: OnnxValue, indices: OnnxValue, *, axis: int) -> OnnxValue:
     return op.GatherElements(x, as_indices(indices), axis=axis)
 
 
 @exports("Gather")
-def gather(op: OnnxWriter, x: Value, indices: Value, *, axis: int, batch_dims: int) -> Value:
+def gather(op: OnnxWriter, x: OnnxValue, indices: OnnxValue, *, axis: int, batch_dims: int) -> OnnxValue:
     indices = as_indices(indices)
     if not batch_dims:
         return op.Gather(x, indices, axis=axis)
@@ -40,12 +40,14 @@ def gather(op: OnnxWriter, x: Value, indices: Value, *, axis: int, batch_dims: i
 
 
 @exports("GatherNd")
-def gather_nd(op: OnnxWriter, x: Value, indices: Value) -> Value:
+def gather_nd(op: OnnxWriter, x: OnnxValue, indices: OnnxValue) -> OnnxValue:
     return op.GatherND(x, moved_last(indices.astype(np.int64), [0]))
 
 
 @exports("ScatterNd", limit="`add` needs opset 16; without it, the runtime picks among repeated indices")
-def scatter_nd(op: OnnxWriter, data: Value, indices: Value, out: Value | None, *, shape: Shape, add: bool) -> Value:
+def scatter_nd(
+    op: OnnxWriter, data: OnnxValue, indices: OnnxValue, out: OnnxValue | None, *, shape: Shape, add: bool
+) -> OnnxValue:
     reduction = {"reduction": "add"} if add else {}
     start, places = out or filled(op, shape, 0, data.dtype), moved_last(indices.astype(np.int64), [0])
     if add:  # ONNX Runtime adds no float16 here
@@ -54,14 +56,14 @@ def scatter_nd(op: OnnxWriter, data: Value, indices: Value, out: Value | None, *
 
 
 @exports("ScatterAdd", limit="needs opset 16")
-def scatter_add(op: OnnxWriter, x: Value, indices: Value, updates: Value, *, axis: int) -> Value:
+def scatter_add(op: OnnxWriter, x: OnnxValue, indices: OnnxValue, updates: OnnxValue, *, axis: int) -> OnnxValue:
     if updates.shape != indices.shape:
         updates = op.Slice(updates, [0] * x.ndim, op.shape(indices))
     return op.ScatterElements(widened(x), as_indices(indices), widened(updates), axis=axis, reduction="add")
 
 
 @exports("OneHot")
-def one_hot(op: OnnxWriter, x: Value, *, shape: Shape) -> Value:
+def one_hot(op: OnnxWriter, x: OnnxValue, *, shape: Shape) -> OnnxValue:
     factors = []
     for axis, size in enumerate(shape):
         classes = x.astype(np.int64) if len(shape) == 1 else op.Gather(x.astype(np.int64), [axis], axis=-1)
@@ -71,28 +73,30 @@ def one_hot(op: OnnxWriter, x: Value, *, shape: Shape) -> Value:
 
 
 @exports("TopK")
-def top_k(op: OnnxWriter, x: Value, *, k: Dim, axis: int, descending: bool) -> Sequence[Value]:
+def top_k(op: OnnxWriter, x: OnnxValue, *, k: Dim, axis: int, descending: bool) -> Sequence[OnnxValue]:
     return op.several("TopK", 2, x, [k], axis=axis, largest=int(descending))
 
 
 @exports("Suppress")
 def suppress(
     op: OnnxWriter,
-    boxes: Value,
-    scores: Value,
+    boxes: OnnxValue,
+    scores: OnnxValue,
     *,
     most: Dim,
     iou_threshold: float,
     score_threshold: float | None,
     centred: bool,
-) -> Value:
+) -> OnnxValue:
     operands = boxes.astype(np.float32), scores.astype(np.float32), [most], [float(iou_threshold)]
     least = None if score_threshold is None else [float(score_threshold)]
     return op.NonMaxSuppression(*operands, least, center_point_box=int(centred))
 
 
 @exports("Sort", limit="equal values may come in another order than in nnabla")
-def sort(op: OnnxWriter, x: Value, *, axis: int, reverse: bool, with_index: bool, only_index: bool) -> list[Value]:
+def sort(
+    op: OnnxWriter, x: OnnxValue, *, axis: int, reverse: bool, with_index: bool, only_index: bool
+) -> list[OnnxValue]:
     count = op.Reshape(op.size(x, axis), [1])
     values, indices = op.several("TopK", 2, x, count, axis=axis, largest=int(reverse))
     return [indices] if only_index else [values, indices] if with_index else [values]
@@ -100,8 +104,8 @@ def sort(op: OnnxWriter, x: Value, *, axis: int, reverse: bool, with_index: bool
 
 @exports("TopKData", limit="among equal values, nnabla may pick others")
 def top_k_data(
-    op: OnnxWriter, x: Value, *, k: int, abs: bool, reduce: bool, base_axis: int, largest: bool, with_index: bool
-) -> list[Value]:
+    op: OnnxWriter, x: OnnxValue, *, k: int, abs: bool, reduce: bool, base_axis: int, largest: bool, with_index: bool
+) -> list[OnnxValue]:
     rows = x.reshape((*x.shape[:base_axis], size_of(x.shape[base_axis:])))
     values, indices = op.several("TopK", 2, op.Abs(rows) if abs else rows, [k], axis=-1, largest=int(largest))
     if abs:
@@ -115,7 +119,7 @@ NATIVE_IF["SearchSorted"] = lambda call, opset: is_fixed(call.present_inputs[0].
 
 
 @exports("SearchSorted")
-def searchsorted(op: OnnxWriter, sequence: Value, values: Value, *, right: bool) -> Value:
+def searchsorted(op: OnnxWriter, sequence: OnnxValue, values: OnnxValue, *, right: bool) -> OnnxValue:
     """A binary search. The sequence is padded with NaN, which is below nothing."""
     size = int(sequence.shape[-1])
     rounds = size.bit_length()

@@ -1,7 +1,7 @@
 """Affine layers and convolutions."""
 
 from netfmt.formats.onnx.exporting.steps import flat, merged, window_attributes, windows_fit_onnx
-from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxWriter, Value, exports
+from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxValue, OnnxWriter, exports
 from netfmt.graph.dims import require_fixed, size_of
 from netfmt.graph.operators import Window
 
@@ -9,7 +9,7 @@ Sizes = tuple[int, ...]
 
 
 @exports("Affine")
-def affine(op: OnnxWriter, x: Value, weight: Value, bias: Value | None, *, base_axis: int) -> Value:
+def affine(op: OnnxWriter, x: OnnxValue, weight: OnnxValue, bias: OnnxValue | None, *, base_axis: int) -> OnnxValue:
     rows = x.reshape((*x.shape[:base_axis], size_of(x.shape[base_axis:])))
     matrix = weight.reshape((weight.shape[0], size_of(weight.shape[1:])))
     if base_axis == 1 and bias and x.dtype.kind == "f":
@@ -22,16 +22,16 @@ def affine(op: OnnxWriter, x: Value, weight: Value, bias: Value | None, *, base_
 @exports("Convolution")
 def convolution(
     op: OnnxWriter,
-    x: Value,
-    weight: Value,
-    bias: Value | None,
+    x: OnnxValue,
+    weight: OnnxValue,
+    bias: OnnxValue | None,
     *,
     base_axis: int,
     pad: Sizes,
     stride: Sizes,
     dilation: Sizes,
     group: int,
-) -> Value:
+) -> OnnxValue:
     """nnabla lets a lone window hang over the end of the padded input."""
     spans = [(size - 1) * step + 1 for size, step in zip(require_fixed(weight.shape[2:]), dilation)]
     sizes = x.shape[base_axis + 1 :]
@@ -47,17 +47,17 @@ NATIVE_IF["PaddedConvolution"] = lambda call, opset: windows_fit_onnx(
 
 @exports("PaddedConvolution")
 def padded_convolution(
-    op: OnnxWriter, x: Value, weight: Value, bias: Value | None, *, windows: tuple[Window, ...], group: int
-) -> Value:
+    op: OnnxWriter, x: OnnxValue, weight: OnnxValue, bias: OnnxValue | None, *, windows: tuple[Window, ...], group: int
+) -> OnnxValue:
     return op.Conv(x, weight, bias, group=group, **window_attributes(windows, x.shape[2:]))
 
 
 @exports("Deconvolution")
 def deconvolution(
     op: OnnxWriter,
-    x: Value,
-    weight: Value,
-    bias: Value | None,
+    x: OnnxValue,
+    weight: OnnxValue,
+    bias: OnnxValue | None,
     *,
     base_axis: int,
     pad: Sizes,
@@ -65,14 +65,20 @@ def deconvolution(
     dilation: Sizes,
     group: int,
     output_padding: Sizes,
-) -> Value:
+) -> OnnxValue:
     geometry = {"pads": pad * 2, "strides": stride, "dilations": dilation, "group": group}
     return _convolved(op, "ConvTranspose", x, weight, bias, base_axis, output_padding=output_padding, **geometry)
 
 
 def _convolved(
-    op: OnnxWriter, op_type: str, x: Value, weight: Value, bias: Value | None, base_axis: int, **geometry: object
-) -> Value:
+    op: OnnxWriter,
+    op_type: str,
+    x: OnnxValue,
+    weight: OnnxValue,
+    bias: OnnxValue | None,
+    base_axis: int,
+    **geometry: object,
+) -> OnnxValue:
     """ONNX has exactly one batch axis, and nnabla has `base_axis` of them."""
     operands = merged(x, base_axis), weight, bias and flat(bias)
     (y,) = op.several(op_type, 1, *operands, kernel_shape=require_fixed(weight.shape[2:]), **geometry)

@@ -2,7 +2,7 @@
 
 from netfmt import limits
 from netfmt.formats.onnx.exporting.steps import cut, positions, widened
-from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxWriter, Value, exports
+from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxValue, OnnxWriter, exports
 from netfmt.graph.dims import always_at_least, is_fixed, size_of
 from netfmt.graph.dtypes import FLOAT32
 from netfmt.graph.variable import Call
@@ -11,18 +11,18 @@ _TINY_MATRIX = 8
 _LONG_STACK = 256
 
 
-def _transposed(x: Value, rank: int) -> Value:
+def _transposed(x: OnnxValue, rank: int) -> OnnxValue:
     return x.transpose([*range(rank - 2), rank - 1, rank - 2])
 
 
 @exports("BatchMatmul")
-def batch_matmul(op: OnnxWriter, a: Value, b: Value, *, transpose_a: bool, transpose_b: bool) -> Value:
+def batch_matmul(op: OnnxWriter, a: OnnxValue, b: OnnxValue, *, transpose_a: bool, transpose_b: bool) -> OnnxValue:
     if not transpose_a and _is_stack_of_tiny_products(a, b):
         return _with_stack_last(op, a, b, transpose_b)
     return op.MatMul(_transposed(a, a.ndim) if transpose_a else a, _transposed(b, b.ndim) if transpose_b else b)
 
 
-def _is_stack_of_tiny_products(a: Value, b: Value) -> bool:
+def _is_stack_of_tiny_products(a: OnnxValue, b: OnnxValue) -> bool:
     """Rows times small matrices, as in a decoder's attention. ONNX Runtime spends longer between those than on them."""
     count = size_of(a.shape[:-2])
     return (
@@ -33,7 +33,7 @@ def _is_stack_of_tiny_products(a: Value, b: Value) -> bool:
     )
 
 
-def _with_stack_last(op: OnnxWriter, row: Value, matrix: Value, is_transposed: bool) -> Value:
+def _with_stack_last(op: OnnxWriter, row: OnnxValue, matrix: OnnxValue, is_transposed: bool) -> OnnxValue:
     """All products at once, by arithmetic along the stack."""
     count, inner, columns = size_of(row.shape[:-2]), int(row.shape[-1]), op.result_shape[-1]
     row, matrix = (x.reshape((count, size_of(x.shape[-2:]))).transpose([1, 0]) for x in (row, matrix))
@@ -45,22 +45,22 @@ def _with_stack_last(op: OnnxWriter, row: Value, matrix: Value, is_transposed: b
 
 
 @exports("Einsum", limit="needs opset 12")
-def einsum(op: OnnxWriter, *xs: Value, equation: str) -> Value:
+def einsum(op: OnnxWriter, *xs: OnnxValue, equation: str) -> OnnxValue:
     return op.Einsum(*xs, equation=equation.replace(" ", ""))
 
 
 @exports("BatchDet")
-def batch_det(op: OnnxWriter, x: Value) -> Value:
+def batch_det(op: OnnxWriter, x: OnnxValue) -> OnnxValue:
     return op.Det(x)
 
 
 @exports("BatchLogdet")
-def batch_logdet(op: OnnxWriter, x: Value) -> Value:
+def batch_logdet(op: OnnxWriter, x: OnnxValue) -> OnnxValue:
     return op.Log(abs(op.Det(x)))
 
 
 @exports("BatchInv")
-def batch_inv(op: OnnxWriter, x: Value) -> Value:
+def batch_inv(op: OnnxWriter, x: OnnxValue) -> OnnxValue:
     """Gauss-Jordan elimination, with the largest entry of each column as its pivot."""
     size, rows = int(x.shape[1]), positions(op, x, 1)
     limits.spend(f"inverting a matrix of {size:,} rows", nodes=20 * size, operations=2 * size**3)
@@ -76,7 +76,7 @@ def batch_inv(op: OnnxWriter, x: Value) -> Value:
 
 
 @exports("BatchCholesky")
-def batch_cholesky(op: OnnxWriter, x: Value, *, upper: bool) -> Value:
+def batch_cholesky(op: OnnxWriter, x: OnnxValue, *, upper: bool) -> OnnxValue:
     size, rows, columns = int(x.shape[1]), positions(op, x, 1), []
     limits.spend(f"factoring a matrix of {size:,} rows", nodes=10 * size, operations=size**3)
     for k in range(size):
@@ -96,7 +96,7 @@ def _add_fourier_transform(function_type: str, is_inverse: bool) -> None:
     NATIVE_IF[function_type] = _needs_dft
 
     @exports(function_type, limit="a free size needs opset 17")
-    def transform(op: OnnxWriter, x: Value, *, signal_ndim: int, normalized: bool) -> Value:
+    def transform(op: OnnxWriter, x: OnnxValue, *, signal_ndim: int, normalized: bool) -> OnnxValue:
         sizes = x.shape[-1 - signal_ndim : -1]
         y = widened(x).reshape((size_of(x.shape[: -1 - signal_ndim]), *sizes, 2))
         for axis in range(1, 1 + signal_ndim):

@@ -16,7 +16,7 @@ from netfmt.formats.onnx.exporting.steps import (
     window_attributes,
     windows_fit_onnx,
 )
-from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxNode, OnnxWriter, Value, exports
+from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxNode, OnnxValue, OnnxWriter, exports
 from netfmt.graph.dims import Dim, always_at_least, size_of
 from netfmt.graph.operators import Window
 from netfmt.graph.variable import Call
@@ -40,7 +40,7 @@ NATIVE_IF["Pool"] = _is_native_pool
 
 
 @exports("Pool")
-def pool(op: OnnxWriter, x: Value, *, reduction: str, windows: Sequence[Window], count_padding: bool) -> Value:
+def pool(op: OnnxWriter, x: OnnxValue, *, reduction: str, windows: Sequence[Window], count_padding: bool) -> OnnxValue:
     images, attributes = _with_fusion_blocked(x), window_attributes(windows, x.shape[2:])
     if reduction == "max":
         return op.MaxPool(images, **attributes)
@@ -63,17 +63,17 @@ def _may_overhang(window: Window, size: Dim) -> bool:
     return bool(window.overhang) or (window.stride > 1 and is_small_enough)
 
 
-def _with_fusion_blocked(x: Value) -> Value:
+def _with_fusion_blocked(x: OnnxValue) -> OnnxValue:
     """ONNX Runtime 1.20 merges a Pad with 0.0 into the pooling after it, which changes the result. -0.0 escapes."""
     match x.node:
-        case OnnxNode(type="Pad", inputs=[source, pads, Value(number=0)]) if x.dtype.kind == "f":
+        case OnnxNode(type="Pad", inputs=[source, pads, OnnxValue(number=0)]) if x.dtype.kind == "f":
             padded = x.op.Pad(source, pads, -0.0)
             padded.name = x.name
             return padded
     return x
 
 
-def _nnabla_windows(x: Value, kernel: Sizes, stride: Sizes, pad: Sizes, ignore_border: bool) -> list[Window]:
+def _nnabla_windows(x: OnnxValue, kernel: Sizes, stride: Sizes, pad: Sizes, ignore_border: bool) -> list[Window]:
     """nnabla lets a lone window hang over the end and, without `ignore_border`, any that starts inside."""
     windows = []
     for size, k, s, p in zip(x.shape[-len(kernel) :], kernel, stride, pad):
@@ -84,7 +84,7 @@ def _nnabla_windows(x: Value, kernel: Sizes, stride: Sizes, pad: Sizes, ignore_b
     return windows
 
 
-def _as_images(x: Value, spatial: int) -> Value:
+def _as_images(x: OnnxValue, spatial: int) -> OnnxValue:
     """With exactly a batch axis and a channel axis in front. nnabla pools the trailing axes at any rank."""
     return x.reshape((1, 1, *x.shape)) if x.ndim == spatial else merged(x, x.ndim - spatial - 1)
 
@@ -93,14 +93,14 @@ def _add_nnabla_pooling(function_type: str, reduction: str) -> None:
     @exports(function_type, limit=_NARROW)
     def pooling(
         op: OnnxWriter,
-        x: Value,
+        x: OnnxValue,
         *,
         kernel: Sizes,
         stride: Sizes,
         pad: Sizes,
         ignore_border: bool,
         including_pad: bool = False,
-    ) -> Value:
+    ) -> OnnxValue:
         windows = _nnabla_windows(x, kernel, stride, pad, ignore_border)
         y = pool(op, _as_images(x, len(kernel)), reduction=reduction, windows=windows, count_padding=including_pad)
         return y if x.ndim == len(kernel) + 2 else y.reshape(op.result_shape)
@@ -112,12 +112,12 @@ _add_nnabla_pooling("SumPooling", "sum")
 
 
 @exports("GlobalAveragePooling")
-def global_average_pooling(op: OnnxWriter, x: Value) -> Value:
+def global_average_pooling(op: OnnxWriter, x: OnnxValue) -> OnnxValue:
     return op.GlobalAveragePool(x if x.ndim == 4 else x.reshape((*x.shape[:2], size_of(x.shape[2:]), 1)))
 
 
 @exports("Unpooling")
-def unpooling(op: OnnxWriter, x: Value, *, kernel: Sizes) -> Value:
+def unpooling(op: OnnxWriter, x: OnnxValue, *, kernel: Sizes) -> OnnxValue:
     if x.dtype == np.float64:  # which ONNX Runtime cannot resize
         for axis, factor in enumerate(kernel, x.ndim - len(kernel)):
             x = op.Gather(x, op.Range(0, op.result_shape[axis], 1) / factor, axis=axis)
@@ -127,8 +127,8 @@ def unpooling(op: OnnxWriter, x: Value, *, kernel: Sizes) -> Value:
 
 @exports("MaxPoolingBackward", limit="needs opset 16, and padding narrower than the kernel")
 def max_pooling_backward(
-    op: OnnxWriter, dy: Value, x: Value, *, kernel: Sizes, stride: Sizes, pad: Sizes, ignore_border: bool
-) -> Value:
+    op: OnnxWriter, dy: OnnxValue, x: OnnxValue, *, kernel: Sizes, stride: Sizes, pad: Sizes, ignore_border: bool
+) -> OnnxValue:
     """MaxUnpool would not add up where windows overlap."""
     attributes = window_attributes(_nnabla_windows(x, kernel, stride, pad, ignore_border), x.shape[-len(kernel) :])
     winners = op.several("MaxPool", 2, _with_fusion_blocked(_as_images(x, len(kernel))), **attributes)[1]

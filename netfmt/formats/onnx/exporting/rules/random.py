@@ -4,11 +4,11 @@ import numpy as np
 
 from netfmt.errors import warn
 from netfmt.formats.onnx.exporting.steps import filled
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
+from netfmt.formats.onnx.exporting.writer import OnnxValue, OnnxWriter, exports
 from netfmt.graph.dims import Shape, is_fixed, size_of
 
 
-def _drawn(op: OnnxWriter, op_type: str, shape: Shape, seed: int) -> Value:
+def _drawn(op: OnnxWriter, op_type: str, shape: Shape, seed: int) -> OnnxValue:
     """From the standard distribution. A negative scale in an attribute would abort ONNX Runtime."""
     warn("the network draws random numbers, so its outputs change from run to run and differ from the source's")
     attributes = {} if seed == -1 else {"seed": float(seed)}
@@ -18,28 +18,30 @@ def _drawn(op: OnnxWriter, op_type: str, shape: Shape, seed: int) -> Value:
 
 
 @exports("Rand")
-def rand(op: OnnxWriter, *, low: float, high: float, shape: Shape, seed: int) -> Value:
+def rand(op: OnnxWriter, *, low: float, high: float, shape: Shape, seed: int) -> OnnxValue:
     return _drawn(op, "RandomUniform", shape, seed) * (high - low) + low
 
 
 @exports("Randn")
-def randn(op: OnnxWriter, *, mu: float, sigma: float, shape: Shape, seed: int) -> Value:
+def randn(op: OnnxWriter, *, mu: float, sigma: float, shape: Shape, seed: int) -> OnnxValue:
     return _drawn(op, "RandomNormal", shape, seed) * sigma + mu
 
 
 @exports("Randint")
-def randint(op: OnnxWriter, *, low: int, high: int, shape: Shape, seed: int) -> Value:
+def randint(op: OnnxWriter, *, low: int, high: int, shape: Shape, seed: int) -> OnnxValue:
     return op.Min(op.Floor(_drawn(op, "RandomUniform", shape, seed) * (high - low)) + low, high - 1)
 
 
 @exports("RandBinomial")
-def rand_binomial(op: OnnxWriter, *, n: int, p: float, shape: Shape, seed: int) -> Value:
+def rand_binomial(op: OnnxWriter, *, n: int, p: float, shape: Shape, seed: int) -> OnnxValue:
     trials = _drawn(op, "RandomUniform", (*shape, n), seed) < p
     return op.ReduceSum(trials.astype(np.float32), axes=[len(shape)], keepdims=0)
 
 
 @exports("RandomChoice")
-def random_choice(op: OnnxWriter, x: Value, weights: Value, *, shape: Shape, replace: bool, seed: int) -> Value:
+def random_choice(
+    op: OnnxWriter, x: OnnxValue, weights: OnnxValue, *, shape: Shape, replace: bool, seed: int
+) -> OnnxValue:
     count, rows = size_of(shape), x.shape[:-1]
     if replace:
         totals = op.Unsqueeze(op.CumSum(weights.astype(np.float32), x.ndim - 1), axes=[-2])

@@ -4,26 +4,34 @@ from collections.abc import Sequence
 
 from netfmt.errors import warn
 from netfmt.formats.onnx.exporting.steps import cut, stacked
-from netfmt.formats.onnx.exporting.writer import OnnxWriter, Value, exports
+from netfmt.formats.onnx.exporting.writer import OnnxValue, OnnxWriter, exports
 
 _TRAINING = "training num_layers"
 
 
 @exports("RNN", ignores=_TRAINING)
 def rnn(
-    op: OnnxWriter, x: Value, h: Value, *weights: Value | None, nonlinearity: str, bidirectional: bool, dropout: float
-) -> list[Value]:
+    op: OnnxWriter,
+    x: OnnxValue,
+    h: OnnxValue,
+    *weights: OnnxValue | None,
+    nonlinearity: str,
+    bidirectional: bool,
+    dropout: float,
+) -> list[OnnxValue]:
     activations = [{"tanh": "Tanh", "relu": "Relu"}[nonlinearity]] * (1 + bidirectional)
     return _layers(op, "RNN", x, [h], weights, dropout, activations=activations)
 
 
 @exports("GRU", ignores=f"{_TRAINING} bidirectional")
-def gru(op: OnnxWriter, x: Value, h: Value, *weights: Value | None, dropout: float) -> list[Value]:
+def gru(op: OnnxWriter, x: OnnxValue, h: OnnxValue, *weights: OnnxValue | None, dropout: float) -> list[OnnxValue]:
     return _layers(op, "GRU", x, [h], weights, dropout, linear_before_reset=1)
 
 
 @exports("LSTM", ignores=f"{_TRAINING} bidirectional")
-def lstm(op: OnnxWriter, x: Value, h: Value, c: Value, *weights: Value | None, dropout: float) -> list[Value]:
+def lstm(
+    op: OnnxWriter, x: OnnxValue, h: OnnxValue, c: OnnxValue, *weights: OnnxValue | None, dropout: float
+) -> list[OnnxValue]:
     return _layers(op, "LSTM", x, [h, c], weights, dropout)
 
 
@@ -38,12 +46,12 @@ _ORDERS = {
 def _layers(
     op: OnnxWriter,
     op_type: str,
-    x: Value,
-    states: Sequence[Value],
-    weights: Sequence[Value | None],
+    x: OnnxValue,
+    states: Sequence[OnnxValue],
+    weights: Sequence[OnnxValue | None],
     dropout: float,
     **attributes: object,
-) -> list[Value]:
+) -> list[OnnxValue]:
     if dropout:
         warn(f"{op_type} is written in its inference form, without dropout")
     count, directions, _, hidden = states[0].shape
@@ -52,7 +60,7 @@ def _layers(
     gates, biases = _ORDERS[op_type]
     attributes |= {"hidden_size": hidden, "direction": "forward" if directions == 1 else "bidirectional"}
 
-    def arranged(parts: Value, order: list[int], *tail: int) -> Value:
+    def arranged(parts: OnnxValue, order: list[int], *tail: int) -> OnnxValue:
         """Gates in ONNX's order, one after another."""
         parts = op.Reshape(parts, [directions, -1, hidden, *tail])
         if -1 in order:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from netfmt.errors import UnsupportedError, option
-from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxWriter, Value, exports
+from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxValue, OnnxWriter, exports
 from netfmt.graph.catalogue import spec_of
 from netfmt.graph.dims import Dim, Shape, is_fixed, require_fixed, size_of, substitute, symbols_in
 from netfmt.graph.resampling import ROUNDINGS, interpolate_places, resize_places
@@ -69,7 +69,7 @@ NATIVE_IF["Resize"] = _is_native_resize
 @exports("Resize")
 def resize(
     op: OnnxWriter,
-    x: Value,
+    x: OnnxValue,
     *,
     shape: Shape,
     scales: Sequence[float],
@@ -81,7 +81,7 @@ def resize(
     antialias: bool,
     roi: Sequence[float],
     extrapolation_value: float,
-) -> Value:
+) -> OnnxValue:
     if op.opset not in _opset_needed(coordinates, antialias):
         raise UnsupportedError(f"opset {op.opset} lacks this kind of Resize, so give another {option('opset')}")
     if not _scales_give_shape(x.shape, shape, scales):
@@ -99,8 +99,8 @@ def resize(
 
 
 def _resized(
-    op: OnnxWriter, x: Value, shape: Shape, scales: Sequence[float], roi: Sequence[float], **attributes: Any
-) -> Value:
+    op: OnnxWriter, x: OnnxValue, shape: Shape, scales: Sequence[float], roi: Sequence[float], **attributes: Any
+) -> OnnxValue:
     """Runtimes blend only the trailing axes of images and volumes, so any other axis is brought into that form."""
     axes = [
         axis
@@ -119,8 +119,13 @@ def _resized(
 
 
 def _resize_node(
-    op: OnnxWriter, x: Value, shape: Shape, scales: Sequence[float], roi: Sequence[float], attributes: Mapping[str, Any]
-) -> Value:
+    op: OnnxWriter,
+    x: OnnxValue,
+    shape: Shape,
+    scales: Sequence[float],
+    roi: Sequence[float],
+    attributes: Mapping[str, Any],
+) -> OnnxValue:
     """Whole scales are written as such, so that no size has to be worked out at run time."""
     absent = None if op.opset >= 13 else np.zeros(0, np.float32)
     if not scales and all(factors := [_whole_factor(old, new) for old, new in zip(x.shape, shape)]):
@@ -167,7 +172,7 @@ def _add_nnabla_resizing(
     NATIVE_IF[function_type] = lambda call, opset: attributes_of(call) is not None
 
     @exports(function_type, ignores=" ".join(spec_of(function_type).arguments))
-    def resizing(op: OnnxWriter, x: Value) -> Value:
+    def resizing(op: OnnxWriter, x: OnnxValue) -> OnnxValue:
         return _resized(op, x, op.result_shape, (), (), **attributes_of(op.call) or {})
 
 

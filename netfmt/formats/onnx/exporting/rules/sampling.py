@@ -1,6 +1,6 @@
 """Reading an image at places that are computed at run time. Other such functions decompose into this one."""
 
-from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxWriter, Value, exports
+from netfmt.formats.onnx.exporting.writer import NATIVE_IF, OnnxValue, OnnxWriter, exports
 from netfmt.graph.variable import Call
 
 _PADDING_MODES = {"zero": "zeros", "repeat": "border", "reflect": "reflection"}
@@ -15,5 +15,5 @@ NATIVE_IF["WarpByGrid"] = _is_grid_sample
 
 
 @exports("WarpByGrid", ignores="mode")
-def warp_by_grid(op: OnnxWriter, x: Value, grid: Value, *, padding_mode: str, align_corners: bool) -> Value:
+def warp_by_grid(op: OnnxWriter, x: OnnxValue, grid: OnnxValue, *, padding_mode: str, align_corners: bool) -> OnnxValue:
     return op.GridSample(x, grid, padding_mode=_PADDING_MODES[padding_mode], align_corners=int(align_corners))
