@@ -26,6 +26,7 @@ _REGULAR_FILE = 0o100644 << 16
 _PADDING_FIELD = 0xD935
 _CRC_POSITION = 14
 _BUFFER_BYTES = 1 << 20
+_WORTH_RELEASING_THE_GIL = 64 << 10
 
 
 class WrittenMember(NamedTuple):
@@ -71,7 +72,10 @@ class _Copier:
 
     def _fill(self, data: bytes | memoryview, crc: int) -> int:
         copy = self._buffer[self._filled : self._filled + len(data)]
-        copy[:] = data
+        if len(data) < _WORTH_RELEASING_THE_GIL:
+            copy[:] = data
+        else:  # NumPy lets the helper run meanwhile
+            np.copyto(np.frombuffer(copy, np.uint8), np.frombuffer(data, np.uint8))
         self._filled += len(data)
         return crc32(copy, crc)
 
