@@ -18,8 +18,8 @@ _UNDEFINED = (1 << 64) - 1
 DATASPACE, DATATYPE, FILL_VALUE, LAYOUT, ATTRIBUTE, SYMBOL_TABLE = 1, 3, 5, 8, 12, 17
 _DEFAULT_FILL = b"\2\2\2\1"
 _NO_FREE_BLOCK = 1
-_SYMBOLS_PER_NODE, _SYMBOL_BYTES = 8, 40
-_CHILDREN_PER_NODE = 32
+# A node is stored at its full size, and most groups hold a few tensors. So these are below the library's 8 and 32.
+_SYMBOLS_PER_NODE, _CHILDREN_PER_NODE = 4, 8
 _TREE_NODE_BYTES = 32 + 16 * _CHILDREN_PER_NODE
 
 
@@ -28,10 +28,11 @@ Link = tuple[int, int, int]
 
 _LAYOUT_MESSAGE = struct.Struct("<HH4xBBQQ6x")
 _HEADER_START = struct.Struct("<BxHII4x")
+_SYMBOL = struct.Struct("<QQI4xQQ")
 _HEAP_START = struct.Struct("<4s4xQQQ")
 # What follows the heap in a group of a few members: a symbol node, a B-tree of one node, and the start of the header.
 _SMALL_GROUP = struct.Struct(
-    f"<4sBxH{_SYMBOLS_PER_NODE * _SYMBOL_BYTES}s 4sxBH5Q{_TREE_NODE_BYTES - 48}x BxHII4x HH4xQQ"
+    f"<4sBxH{_SYMBOLS_PER_NODE * _SYMBOL.size}s 4sxBH5Q{_TREE_NODE_BYTES - 48}x BxHII4x HH4xQQ"
 )
 
 
@@ -51,7 +52,7 @@ class Metadata:
     def end(self) -> int:
         return self._start + len(self.encoded)
 
-    def dataset(self, shape: tuple[int, ...], dtype: np.dtype[Any], at: int, size: int, notes: list[bytes]) -> Link:
+    def dataset(self, shape: tuple[int, ...], dtype: np.dtype[Any], at: int, size: int, notes: Sequence[bytes]) -> Link:
         """A dataset whose `size` bytes lie `at` an address. `notes` come from `attribute`."""
         layout = _LAYOUT_MESSAGE.pack(LAYOUT, 24, 3, 1, at if size else _UNDEFINED, size)
         return self._header([*_description(shape, dtype), layout, *notes]), 0, 0
@@ -68,7 +69,7 @@ class Metadata:
         if 0 < len(symbols) <= _SYMBOLS_PER_NODE and not notes:
             # The same bytes as below. Most groups are like this, and most of a save of small tensors goes to them.
             node = heap + _HEAP_START.size + len(names)
-            tree = node + 8 + _SYMBOLS_PER_NODE * _SYMBOL_BYTES
+            tree = node + 8 + _SYMBOLS_PER_NODE * _SYMBOL.size
             self.encoded += _SMALL_GROUP.pack(
                 b"SNOD", 1, len(symbols), b"".join(symbols),
                 b"TREE", 0, 1, _UNDEFINED, _UNDEFINED, 0, node, last_name,
@@ -94,7 +95,7 @@ class Metadata:
         return address
 
     def _symbol_node(self, symbols: Sequence[bytes]) -> _Subtree:
-        entries = b"".join(symbols).ljust(_SYMBOLS_PER_NODE * _SYMBOL_BYTES, b"\0")
+        entries = b"".join(symbols).ljust(_SYMBOLS_PER_NODE * _SYMBOL.size, b"\0")
         last_name = int.from_bytes(symbols[-1][:8], "little")
         return _Subtree(self._add(struct.pack("<4sBxH", b"SNOD", 1, len(symbols)) + entries), last_name)
 
@@ -152,7 +153,7 @@ def datatype(dtype: np.dtype[Any]) -> bytes:
 
 def _symbol(name: int, link: Link) -> bytes:
     header, tree, heap = link
-    return struct.pack("<QQI4xQQ", name, header, tree > 0, tree, heap)
+    return _SYMBOL.pack(name, header, tree > 0, tree, heap)
 
 
 def _message(kind: int, body: bytes) -> bytes:

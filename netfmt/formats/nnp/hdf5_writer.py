@@ -16,7 +16,7 @@ from netfmt.model.tensors import Tensor, Tensors
 # Where a tensor goes: at which byte of the file, and as which of its pieces.
 Place = tuple[int, int]
 # A name, a tensor and its attributes. Plain tuples, because a model can have a million.
-_Dataset = tuple[str, Tensor, list[bytes]]
+_Dataset = tuple[str, Tensor, Sequence[bytes]]
 
 
 class Hdf5File(NamedTuple):
@@ -26,8 +26,8 @@ class Hdf5File(NamedTuple):
 
 def parameter_file(parameters: Tensors) -> Hdf5File:
     need_grad = {False: attribute("need_grad", False), True: attribute("need_grad", True)}
-    datasets = [
-        (name, tensor, [need_grad[name not in parameters.frozen], attribute("index", position)])
+    datasets: list[_Dataset] = [
+        (name, tensor, (need_grad[name not in parameters.frozen], attribute("index", position)))
         for position, (name, tensor) in enumerate(parameters.lazy_items())
     ]
     return _laid_out(datasets, {})
@@ -43,7 +43,9 @@ def state_file(states: States) -> Hdf5File:
 
 
 def _laid_out(datasets: Sequence[_Dataset], group_attributes: Mapping[str, list[bytes]]) -> Hdf5File:
-    _require_paths([name for name, _, _ in datasets])
+    names = [name for name, _, _ in datasets]
+    depth = max((name.count("/") + 1 for name in names), default=0)
+    limits.check("the number of scopes in a name", depth, limits.NESTING_DEPTH)
     pieces: list[raw.Piece] = []
     places, end = {}, SUPERBLOCK_BYTES
     for name, tensor, _ in datasets:
@@ -58,12 +60,19 @@ def _laid_out(datasets: Sequence[_Dataset], group_attributes: Mapping[str, list[
         hdf5_path(name): metadata.dataset(tensor.shape, tensor.dtype, places[name][0], tensor.nbytes, attributes)
         for name, tensor, attributes in datasets
     }
-    root = _add_groups(metadata, links, group_attributes)
+    groups = _groups_of(links)
+    if len(links) < len(names) or not groups.keys().isdisjoint(links) or "\0" in "".join(names):
+        unfit = clashing(names) + [name for name in names if "\0" in name]
+        raise UnsupportedError(
+            f"HDF5 cannot hold {listed(unfit)}: a name must be a path that is neither empty, nor another's, "
+            'nor the scope of another, as "a" is of "a/w". Rename them, or store them as protobuf'
+        )
+    root = _add_groups(metadata, groups, group_attributes)
     return Hdf5File([metadata.superblock(root), *pieces, np.frombuffer(metadata.encoded, np.uint8)], places)
 
 
-def _add_groups(metadata: Metadata, datasets: Mapping[str, Link], attributes: Mapping[str, list[bytes]]) -> Link:
-    """Add the groups that lead to the datasets, and return the root."""
+def _groups_of(datasets: Mapping[str, Link]) -> dict[str, dict[str, Link]]:
+    """Each group that leads to a dataset, with the datasets that it holds itself."""
     members: dict[str, dict[str, Link]] = {"": {}}
     for path, link in datasets.items():
         group, _, name = path.rpartition("/")
@@ -73,18 +82,13 @@ def _add_groups(metadata: Metadata, datasets: Mapping[str, Link], attributes: Ma
         members[group] = {name: link}
         while (group := group.rpartition("/")[0]) not in members:
             members[group] = {}
+    return members
+
+
+def _add_groups(metadata: Metadata, members: dict[str, dict[str, Link]], attributes: Mapping[str, list[bytes]]) -> Link:
+    """Returns the root."""
     # A group's path is longer than its parent's, and the root's is empty.
     for path in sorted(members, key=len, reverse=True)[:-1]:
         parent, _, name = path.rpartition("/")
         members[parent][name] = metadata.group(members[path], attributes.get(path, []))
     return metadata.group(members[""], [])
-
-
-def _require_paths(names: list[str]) -> None:
-    depth = max((name.count("/") + 1 for name in names), default=0)
-    limits.check("the number of scopes in a name", depth, limits.NESTING_DEPTH)
-    if unfit := clashing(names) + [name for name in names if "\0" in name]:
-        raise UnsupportedError(
-            f"HDF5 cannot hold {listed(unfit)}: a name must be a path that is neither empty, nor another's, "
-            'nor the scope of another, as "a" is of "a/w". Rename them, or store them as protobuf'
-        )

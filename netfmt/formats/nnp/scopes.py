@@ -14,14 +14,16 @@ def hdf5_path(name: str) -> str:
 
 def clashing(names: Iterable[str]) -> list[str]:
     """Names that cannot all be paths in one tree, as HDF5 and nnabla's parameter scopes need them to be."""
-    paths = {name: hdf5_path(name) for name in names}
-    uses = collections.Counter(paths.values())
-    scopes, inner = {""}, set(uses)
+    names = list(names)
+    paths = list(map(hdf5_path, names))
+    scopes = {""}
+    inner = distinct = set(paths)
     while inner := {path.rpartition("/")[0] for path in inner} - scopes:
         scopes |= inner
-    if len(uses) == len(paths) and scopes.isdisjoint(uses):
+    if len(distinct) == len(paths) and scopes.isdisjoint(distinct):
         return []
-    return [name for name, path in paths.items() if uses[path] > 1 or path in scopes]
+    uses = collections.Counter(paths)
+    return [name for name, path in zip(names, paths) if uses[path] > 1 or path in scopes]
 
 
 def confusable(names: Iterable[str]) -> list[str]:
