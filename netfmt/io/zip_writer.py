@@ -4,6 +4,7 @@ zipfile would checksum on the writing thread with zlib, which takes longer than 
 """
 
 import contextlib
+import itertools
 import struct
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -25,7 +26,7 @@ _MADE_ON_UNIX = 3 << 8
 _REGULAR_FILE = 0o100644 << 16
 _PADDING_FIELD = 0xD935
 _CRC_POSITION = 14
-_BUFFER_BYTES = 1 << 20
+_BUFFER_BYTES, _BUFFERS = 1 << 20, 3
 _WORTH_RELEASING_THE_GIL = 64 << 10
 
 
@@ -49,13 +50,13 @@ def writing_zip(file: IO[bytes]) -> Iterator["ZipWriter"]:
 class _Copier:
     """Checksums and writes a copy of the data, so that the two agree even if another thread is changing an array.
 
-    One buffer is filled while the helper writes the other.
+    One buffer is filled while the helper writes the others, so it never waits for work.
     """
 
     def __init__(self, file: IO[bytes], helper: Helper) -> None:
         self._file, self._helper = file, helper
-        self._buffer, self._spare = (np.empty(_BUFFER_BYTES, np.uint8).data for _ in range(2))
-        self._filled, self._is_writing = 0, False
+        self._buffers = itertools.cycle([np.empty(_BUFFER_BYTES, np.uint8).data for _ in range(_BUFFERS)])
+        self._buffer, self._filled, self._unwritten = next(self._buffers), 0, 0
 
     def add(self, data: bytes | memoryview) -> int:
         """Returns the CRC-32 of this data."""
@@ -63,12 +64,15 @@ class _Copier:
         while len(data) > (room := _BUFFER_BYTES - self._filled):
             data = memoryview(data)
             crc, data = self._fill(data[:room], crc), data[room:]
-            self._helper.start(partial(self._file.write, self._full_buffer()))
-            self._is_writing = True
+            self._helper.start(partial(self._file.write, self._buffer))
+            self._buffer, self._filled, self._unwritten = next(self._buffers), 0, self._unwritten + 1
+            self._wait_until_unwritten(_BUFFERS - 1)
         return self._fill(data, crc)
 
     def finish(self) -> None:
-        self._file.write(self._full_buffer())
+        self._wait_until_unwritten(0)
+        self._file.write(self._buffer[: self._filled])
+        self._filled = 0
 
     def _fill(self, data: bytes | memoryview, crc: int) -> int:
         copy = self._buffer[self._filled : self._filled + len(data)]
@@ -79,13 +83,10 @@ class _Copier:
         self._filled += len(data)
         return crc32(copy, crc)
 
-    def _full_buffer(self) -> memoryview:
-        """What is to be written next, once the write before it has ended."""
-        full = self._buffer[: self._filled]
-        if self._is_writing:
+    def _wait_until_unwritten(self, most: int) -> None:
+        while self._unwritten > most:
             self._helper.result()
-        self._buffer, self._spare, self._filled, self._is_writing = self._spare, self._buffer, 0, False
-        return full
+            self._unwritten -= 1
 
 
 class ZipWriter:
