@@ -69,11 +69,10 @@ class Symbolic:
         return re.sub(r"\?\d+", "?", self._key)
 
     def __add__(self, other: "Dim") -> "Dim":
-        return _collected([*self.terms.items(), *_terms(other).items()])
+        return _sum(self, other)
 
     def __mul__(self, other: "Dim") -> "Dim":
-        pairs = itertools.product(self.terms.items(), _terms(other).items())
-        return _collected((tuple(sorted(a + b)), m * n) for (a, m), (b, n) in pairs)
+        return _product(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -288,6 +287,18 @@ def _as_atom(dim: Dim) -> Atom | None:
         case [((atom,), 1)]:
             return atom
     return None
+
+
+# A network has few distinct sizes, and each of its layers works them out again.
+@functools.lru_cache(4096, typed=True)
+def _sum(a: Dim, b: Dim) -> Dim:
+    return _collected([*_terms(a).items(), *_terms(b).items()])
+
+
+@functools.lru_cache(4096, typed=True)
+def _product(a: Dim, b: Dim) -> Dim:
+    pairs = itertools.product(_terms(a).items(), _terms(b).items())
+    return _collected((tuple(sorted(x + y)), m * n) for (x, m), (y, n) in pairs)
 
 
 def _collected(terms: Iterable[tuple[Monomial, int]]) -> Dim:

@@ -360,6 +360,8 @@ def _normalization_inputs(*inputs: Any, no_bias: bool, no_scale: bool, **argumen
 
 
 def _checked_shape(shape: Iterable[Dim]) -> Shape:
+    if type(shape) is tuple and all(dim >= 0 if type(dim) is int else type(dim) is Symbolic for dim in shape):
+        return shape  # as every inferred one is
     try:
         dims = [dim if isinstance(dim, Symbolic) else whole_number(dim) for dim in shape]
     except TypeError:

@@ -208,7 +208,7 @@ class _Reader:
             raise FormatError('needs the strings "op" and "name"')
         op: str = entry["op"]
         node = Node(operators.ALIASES.get(op, op), entry["name"], [], {}, {})
-        if re.search("[\ud800-\udfff]", op + node.name):
+        if not (op + node.name).isascii() and re.search("[\ud800-\udfff]", op + node.name):
             raise FormatError("its name is not valid Unicode")
         for key in ("param", "attr", "attrs"):
             attributes = entry.get(key, {})

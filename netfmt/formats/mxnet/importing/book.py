@@ -29,7 +29,15 @@ imports = RuleBook(ignores="num_args workspace cudnn_tune cudnn_off ctx forward_
 # The values of a weight or a constant, and None for anything else.
 ValuesOf = Callable[[Variable], Array | None]
 
-_signature = functools.cache(inspect.signature)
+
+@functools.lru_cache(1024)
+def _takes_inputs(operator: str, count: int) -> bool:
+    rule = imports[operator]
+    try:
+        inspect.signature(rule.function).bind(*range(count), **dict.fromkeys(rule.keywords))
+    except TypeError:
+        return False
+    return True
 
 
 class Subgraph(Protocol):
@@ -47,10 +55,8 @@ def converted(node: Node, inputs: Sequence[Variable], **context: Any) -> Sequenc
         name: parsed(name, text, rule.keywords[name].annotation) if name in typed else text
         for name, text in node.arguments.items()
     }
-    try:
-        _signature(rule.function).bind(*inputs, **dict.fromkeys(rule.keywords))
-    except TypeError:
-        raise ShapeError(f"cannot have {len(inputs)} inputs") from None
+    if not _takes_inputs(node.op, len(inputs)):
+        raise ShapeError(f"cannot have {len(inputs)} inputs")
     outputs = rule(*inputs, arguments=arguments, node=node, **context)
     return [outputs] if isinstance(outputs, Variable) else list(outputs)
 

@@ -11,6 +11,8 @@ from netfmt.graph.program import Program, rewrite
 from netfmt.graph.variable import Call, Variable, apply, parameter
 from netfmt.model.tensors import Array, LazyTensor, Tensor, array_of
 
+_COLUMNS_IN_CACHE = 16
+
 
 class Origin(NamedTuple):
     """The MXNet array that a value is made of, by reshaping and transposing alone."""
@@ -66,6 +68,12 @@ def _parameter(tensor: Tensor, layout: Layout, weight: Variable) -> Variable:
     """It is read when first needed."""
 
     def read() -> Array:
-        return np.asarray(layout.to_nnabla(array_of(tensor)), weight.dtype, order="C")
+        values = layout.to_nnabla(array_of(tensor))
+        if values.flags.c_contiguous:
+            return np.asarray(values, weight.dtype)
+        copy = np.empty(values.shape, weight.dtype)
+        for start in range(0, values.shape[-1], _COLUMNS_IN_CACHE):  # several times as fast as one transposing copy
+            copy[..., start : start + _COLUMNS_IN_CACHE] = values[..., start : start + _COLUMNS_IN_CACHE]
+        return copy
 
     return parameter(LazyTensor(layout.nnabla_shape, weight.dtype, read), weight.name, weight.need_grad)
