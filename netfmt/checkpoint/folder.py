@@ -156,6 +156,7 @@ class CheckpointFolder:
             with reporting(folder):
                 try:
                     folder.stat()
+                    break  # so all above it are there too
                 except FileNotFoundError:
                     if folder.is_symlink():
                         raise FileError(f"{folder}: is a link to a folder that is not there. Mount its disk") from None

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from netfmt import functions as F
 from netfmt.graph.build.arithmetic import mean_over
-from netfmt.graph.build.layout import other_axes, reshape
+from netfmt.graph.build.layout import in_groups, other_axes, reshape
 from netfmt.graph.dtypes import INDEX_INPUTS, MOVES, PREDICATES, type_names
 from netfmt.graph.program import Program, rewrite, swap
 from netfmt.graph.variable import Call, Variable, apply
@@ -33,8 +33,7 @@ def _centre_first(call: Call, inputs: list[Variable | None]) -> Sequence[Variabl
     if call.type != "LayerNormalization":
         kept.append(axis := arguments["channel_axis"])
         if call.type == "GroupNormalization":
-            groups = arguments["num_groups"], x.shape[axis] // arguments["num_groups"]
-            grouped = x.reshape((*x.shape[:axis], *groups, *x.shape[axis + 1 :]))
+            grouped = in_groups(x, axis, arguments["num_groups"])
     centred = reshape(grouped - mean_over(grouped, other_axes(grouped, kept)), x.shape)
     return apply(call.type, [centred, *inputs[1:]], arguments, call.name)
 

@@ -137,6 +137,7 @@ def test_batch_normalization_keeps_several_axes(nnabla, tmp_path):
         (lambda layers: layers.batch_normalization(X, param_init={"gama": 1}), 'Did you mean "gamma"'),
         (lambda layers: layers.batch_normalization(X, batch_stat=False, output_stat=True), "needs batch_stat"),
         (lambda layers: layers.sync_batch_normalization(X, None, output_stat=True), "several devices"),
+        (lambda layers: layers.layer_normalization(X, param_init={"gama": 1}, no_scale=True, no_bias=True), "gama"),
         (lambda layers: layers.svd_affine(X, 2, 3), "rank of at most 2"),
         (lambda layers: layers.svd_affine(X, 2, 1, uv_init=np.nan), "not finite"),
         (lambda layers: layers.cpd3_convolution(IMAGE, 2, (3, 3), 0), "positive integer"),

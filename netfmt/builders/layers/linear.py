@@ -27,8 +27,10 @@ class WeightShapes(NamedTuple):
     def make_weight(self, make: Maker, leaf: str, given: Initializer, transform: Transform = None) -> Variable:
         return make(leaf, self.weight, self.default_init if given is None else given, transform)
 
-    def make_bias(self, make: Maker, given: Initializer, with_bias: bool) -> Variable | None:
-        return make("b", self.bias, given) if with_bias else None
+    def make_bias(
+        self, make: Maker, given: Initializer, with_bias: bool, transform: Transform = None
+    ) -> Variable | None:
+        return make("b", self.bias, given, transform) if with_bias else None
 
 
 def affine_shapes(inp: Variable, n_outmaps: int | Sequence[int], base_axis: int, rng: Rng | None) -> WeightShapes:
@@ -71,7 +73,7 @@ class LinearLayers(ParameterScope):
         make = self._maker(name, "affine", fix_parameters)
         shapes = affine_shapes(inp, n_outmaps, base_axis, rng)
         w = shapes.make_weight(make, "W", w_init, apply_w)
-        b = make("b", shapes.bias, b_init, apply_b) if with_bias else None
+        b = shapes.make_bias(make, b_init, with_bias, apply_b)
         return F.affine(inp, w, b, base_axis)
 
     def convolution(
@@ -98,7 +100,7 @@ class LinearLayers(ParameterScope):
         make = self._maker(name, "conv", fix_parameters)
         shapes = convolution_shapes(inp, outmaps, kernel, base_axis, rng, group, channel_last)
         w = shapes.make_weight(make, "W", w_init, apply_w)
-        b = make("b", shapes.bias, b_init, apply_b) if with_bias else None
+        b = shapes.make_bias(make, b_init, with_bias, apply_b)
         return F.convolution(inp, w, b, base_axis, pad, stride, dilation, group, channel_last)
 
     def deformable_convolution(
@@ -128,7 +130,7 @@ class LinearLayers(ParameterScope):
         make = self._maker(name, "deformable_conv", fix_parameters)
         shapes = convolution_shapes(inp, outmaps, kernel, base_axis, rng, group, channel_last)
         w = shapes.make_weight(make, "W", w_init, apply_w)
-        b = make("b", shapes.bias, b_init, apply_b) if with_bias else None
+        b = shapes.make_bias(make, b_init, with_bias, apply_b)
         return F.deformable_convolution(
             inp, w, offset, mask, b, base_axis, pad, stride, dilation, group, deformable_group, channel_last
         )

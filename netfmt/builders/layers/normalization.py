@@ -10,7 +10,7 @@ from netfmt.builders.layers.initializers import Initializer, Initializers, check
 from netfmt.builders.layers.scope import ParameterScope, dim_of
 from netfmt.errors import UsageError
 from netfmt.graph.build.arithmetic import mean_over
-from netfmt.graph.build.layout import other_axes
+from netfmt.graph.build.layout import in_groups, other_axes
 from netfmt.graph.dims import Shape, size_of
 from netfmt.graph.shapes.normalization import kept
 from netfmt.graph.variable import Variable, stored_tensor
@@ -187,10 +187,8 @@ class NormalizationLayers(ParameterScope):
         y = F.group_normalization(inp, beta, gamma, num_groups, channel_axis, batch, eps)
         if not output_stat:
             return y
-        groups = num_groups, inp.shape[channel] // num_groups
-        grouped = inp.reshape((*inp.shape[:channel], *groups, *inp.shape[channel + 1 :]))
         # As in nnabla, a batch axis after the channels counts in the grouped shape.
-        return _with_statistics(y, grouped, [channel, *batch])
+        return _with_statistics(y, in_groups(inp, channel, num_groups), [channel, *batch])
 
     def spectral_norm(
         self,
@@ -232,7 +230,7 @@ class NormalizationLayers(ParameterScope):
     def _shift_and_scale(
         self, name: str | None, kind: str, shape: Shape, fix: bool, given: Initializers, no_bias: bool, no_scale: bool
     ) -> tuple[Variable | None, Variable | None]:
-        make = self._maker(name, kind, fix)
+        make, given = self._maker(name, kind, fix), checked_param_init(given, _INITIAL)
         beta = None if no_bias else make("beta", shape, _initializer(given, "beta"))
         gamma = None if no_scale else make("gamma", shape, _initializer(given, "gamma"))
         return beta, gamma
@@ -247,7 +245,7 @@ class NormalizationLayers(ParameterScope):
 
 
 def _initializer(given: Initializers, leaf: str) -> Initializer:
-    return checked_param_init(given, _INITIAL).get(leaf, _INITIAL[leaf])
+    return (given or {}).get(leaf, _INITIAL[leaf])
 
 
 def _filled(parameters: Sequence[Variable | None], shape: Shape) -> list[Variable]:

@@ -23,6 +23,11 @@ from netfmt.graph.shapes.checks import broadcast, from_start, replaced
 from netfmt.graph.variable import Variable, apply, producer
 
 
+def in_groups(x: Variable, axis: int, groups: int) -> Variable:
+    """With an axis of channels split in two: the groups, and the channels of each."""
+    return x.reshape((*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :]))
+
+
 def reshape(x: Variable, shape: Sequence[Dim]) -> Variable:
     y = F.reshape(x, shape)
     if y.shape == x.shape:

@@ -6,7 +6,7 @@ from typing import Any
 from netfmt import functions as F
 from netfmt.errors import warn
 from netfmt.graph.build.arithmetic import mean_over, sum_over
-from netfmt.graph.build.layout import move_axis, other_axes, placed, reshape
+from netfmt.graph.build.layout import in_groups, move_axis, other_axes, placed, reshape
 from netfmt.graph.dims import size_of
 from netfmt.graph.lowering.registry import Sizes, decomposes, refuse_training
 from netfmt.graph.variable import Variable
@@ -89,8 +89,7 @@ def group_normalization(
     batch_axis: Sizes,
     eps: float,
 ) -> Variable:
-    groups = (num_groups, x.shape[channel_axis] // num_groups)
-    grouped = x.reshape(x.shape[:channel_axis] + groups + x.shape[channel_axis + 1 :])
+    grouped = in_groups(x, channel_axis, num_groups)
     kept = [channel_axis, *batch_axis]  # nnabla does not move a later batch axis along for the new one
     return _scaled(_standardized(grouped, other_axes(grouped, kept), eps).reshape(x.shape), beta, gamma)
 
